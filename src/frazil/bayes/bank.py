@@ -1,0 +1,113 @@
+"""Every slice of a search grid, compressed so that scoring images against all of them is one matrix product.
+
+Slices split into four parts by parity: real or imaginary, even or odd in ky. The `VARIANTS` of an orientation only
+change the parts' signs, so four products of a quarter of the length give four scores. Each part is then cut to its
+leading principal components.
+"""
+
+import numpy as np
+
+from frazil.compute.jit import kernel
+from frazil.compute.threads import parallel_map, runs
+from frazil.data import Complex, Index, Real
+from frazil.imaging.observations import Observations
+from frazil.imaging.plane import Plane
+from frazil.imaging.poses import pose_array
+from frazil.imaging.projection import Projector
+
+_TILE_COLUMNS = 256
+_TILE_ROWS = 128
+_SLICES_FOR_COMPONENTS = 3000
+_LOST_SHARE = 0.03
+
+
+class _Parity:
+    """An orthogonal change of basis, from (n, pixels) complex to (4, n, quadrant) real."""
+
+    def __init__(self, plane: Plane) -> None:
+        self.pixels = np.flatnonzero(plane.ky >= 0)
+        place = {(x, y): pixel for pixel, (x, y) in enumerate(zip(plane.kx.tolist(), plane.ky.tolist(), strict=True))}
+        kx, ky = plane.kx[self.pixels], plane.ky[self.pixels]
+        # On kx = 0 the mirror image of a pixel is its own Friedel mate.
+        self.mirrors = np.array([place[x, -y if x else y] for x, y in zip(kx.tolist(), ky.tolist(), strict=True)])
+        self.mirror_signs = np.where(kx == 0, -1, 1).astype(np.float32)
+        self.norms = np.where(self.mirrors == self.pixels, 0.5, 0.5**0.5).astype(np.float32)
+
+    def split(self, spectra: Complex) -> Real:
+        own, mirrored = spectra.take(self.pixels, axis=1), spectra.take(self.mirrors, axis=1)
+        imaginary = mirrored.imag * self.mirror_signs
+        parts = [own.real + mirrored.real, own.imag + imaginary, own.real - mirrored.real, own.imag - imaginary]
+        return np.stack(parts) * self.norms
+
+
+@kernel
+def _best_shifts(products: Real, shift_log_priors: Real, first: int, scores: Real, choices: Index) -> None:
+    """Combine the parts (4, images x shifts, tile) into each variant's score, and keep the best over shifts."""
+    images, shifts = shift_log_priors.shape
+    for image in range(images):
+        for variant in range(4):
+            best, choice = scores[image, variant, first:], choices[image, variant, first:]
+            turned, behind = np.float32(1 - 2 * (variant & 1)), np.float32(1 - (variant & 2))
+            for shift in range(shifts):
+                row, log_prior = image * shifts + shift, shift_log_priors[image, shift]
+                a, b, c, d = products[0, row], products[1, row], products[2, row], products[3, row]
+                for column in range(len(a)):
+                    score = a[column] + turned * b[column] + behind * (c[column] + turned * d[column]) + log_prior
+                    better = shift == 0 or score > best[column]
+                    best[column] = score if better else best[column]
+                    choice[column] = np.int32(shift) if better else choice[column]
+
+
+class Bank:
+    """Entry e is class `e // len(rotations)` at `rotations[e % len(rotations)]`.
+
+    `typical_weights` is the mean of transfer² in each shell. It says which components matter.
+    """
+
+    def __init__(self, reference: Projector, rotations: Real, plane: Plane, typical_weights: Real) -> None:
+        self.rotations, self.plane, self._parity = rotations, plane, _Parity(plane)
+        classes = np.arange(len(reference)).repeat(len(rotations))
+        self.poses = pose_array(np.tile(rotations, (len(reference), 1, 1)), classes=classes)
+        gains = np.sqrt(typical_weights[plane.shells[self._parity.pixels]] + 1e-30).astype(np.float32)
+
+        sample = np.random.default_rng(0).permutation(self.poses)[:_SLICES_FOR_COMPONENTS]
+        parts = self._parity.split(reference.slices(sample, plane)) * gains
+        energies, vectors = map(np.array, zip(*parallel_map(lambda part: np.linalg.eigh(part.T @ part), parts), strict=True))
+        # The strongest component is mostly the rotational average, which tells no orientation from another.
+        tail = np.cumsum(energies.sum(axis=0))
+        rank = min(1 + np.count_nonzero(tail > _LOST_SHARE * (tail[-1] - energies.max())), len(tail))
+        leading = vectors[:, :, -rank:]
+        self._image_basis, slice_basis = leading / gains[:, None], leading * gains[:, None]
+
+        def compress(tile: slice) -> tuple[Real, Real]:
+            slices = reference.slices(self.poses[tile], plane)
+            components = (self._parity.split(slices) @ slice_basis).transpose(0, 2, 1)
+            return np.ascontiguousarray(components), plane.shell_sums(slices.real**2 + slices.imag**2)
+
+        self._tiles = runs(len(self.poses), _TILE_COLUMNS)
+        self._components, powers = zip(*parallel_map(compress, self._tiles), strict=True)
+        self._shell_powers = np.concatenate(powers).T
+
+    def images_at_once(self, shifts: int) -> int:
+        return max(_TILE_ROWS // shifts, 1)
+
+    def scores(self, images: Observations, rows: slice, shift_factors: Complex, log_priors: Real) -> tuple[Real, Index]:
+        """Log-likelihood plus log prior at the best shift, and which shift that is: both (images, variants, entries).
+
+        `shift_factors` is (images, shifts, pixels) and `log_priors` is (images, shifts).
+        """
+        pixels = len(self.plane)
+        transfer = images.transfer[rows, :pixels]
+        shifted = (transfer * images.spectra[rows, :pixels])[:, None] * shift_factors
+        features = self._parity.split(shifted.reshape(-1, pixels)) @ self._image_basis
+        scores = np.empty((len(transfer), 4, len(self.poses)), np.float32)
+        choices = np.empty(scores.shape, np.int32)
+        buffer = np.empty(4 * features.shape[1] * _TILE_COLUMNS, np.float32)
+        for tile, components in zip(self._tiles, self._components, strict=True):
+            shape = (4, features.shape[1], components.shape[2])
+            products = np.matmul(features, components, out=buffer[: shape[0] * shape[1] * shape[2]].reshape(shape))
+            _best_shifts(products, log_priors, tile.start, scores, choices)
+        # Astigmatism is averaged out of the prediction's power here. The local search puts it back.
+        weights = self.plane.shell_sums(transfer**2) / self.plane.shell_sizes.astype(np.float32)
+        scores -= (weights / 2 @ self._shell_powers)[:, None]
+        return scores, choices

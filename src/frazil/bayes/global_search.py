@@ -1,0 +1,131 @@
+"""Starts for the local search, drawn from the posterior over a grid of all poses at low resolution."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from frazil.bayes.bank import Bank
+from frazil.bayes.model import Model, Problem
+from frazil.bayes.search_grid import VARIANTS, orientations, shift_lattice
+from frazil.compute.jit import kernel
+from frazil.compute.threads import runs
+from frazil.data import Index, Real
+from frazil.imaging.observations import Observations
+from frazil.imaging.poses import PoseArray, pose_array
+from frazil.imaging.projection import Projector
+
+DRAWS = 32
+# Enough signal to single out a pose among some 10⁵: the expected lead of the true one is half of this, in nats.
+_ENOUGH_CHI2 = 60.0
+# The finest detail searched, in cycles across the particle. The cost grows with its fifth power.
+_FEWEST_CYCLES, _MOST_CYCLES = 5.0, 20.0
+_STEP_RADIANS_TIMES_CYCLES = 2.0
+_SHIFTS_PER_CYCLE = 2.5
+_SHIFT_REACH_DEVIATIONS = 3.0
+_MOST_SHIFTS = 19
+_GRID_ERROR_SHARE = 0.05
+_NEGLIGIBLE_NATS = 12.0
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    """How finely the model lets poses be told apart. `chi2` is the mean signal that does so, up to each shell."""
+
+    last_shell: int
+    cycles_per_shell: float
+    chi2: Real
+    typical_weights: Real
+
+    def step_radians(self, shell: int) -> float:
+        return _STEP_RADIANS_TIMES_CYCLES / max(shell * self.cycles_per_shell, _FEWEST_CYCLES)
+
+
+def plan_search(problem: Problem, model: Model, reference: Projector, rows: Index) -> SearchPlan:
+    """Search at the lowest resolution that holds enough signal, or at the model's own if none does."""
+    most_cycles = _MOST_CYCLES * len(problem.symmetry) ** 0.2
+    images = model.observe(problem, rows[:: 1 + len(rows) // 64], min(model.last_shell, int(most_cycles / problem.diameter_boxes)))
+    plane, rng = images.plane, np.random.default_rng(0)
+    weights = plane.shell_sums((images.transfer**2).mean(axis=0)) / plane.shell_sizes
+    turns = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi, (64, 1))) if model.flat else Rotation.random(64, rng=rng)
+    poses = pose_array(turns.as_matrix(), classes=rng.choice(len(reference), 64, p=model.class_shares))
+    chi2 = np.cumsum(weights * plane.shell_sums(reference.slices(poses, plane).var(axis=0)))
+    shell = max(int(np.searchsorted(chi2, _ENOUGH_CHI2)), math.ceil(_FEWEST_CYCLES / problem.diameter_boxes))
+    return SearchPlan(min(shell, plane.last_shell), problem.diameter_boxes, chi2, weights)
+
+
+@kernel
+def _draw(scores: Real, temperature: float, offsets: Real, drawn: Index, log_chances: Real) -> None:
+    """Systematic sampling of each image's tempered posterior: every heavy entry, and a fair share of the light."""
+    for image in range(len(scores)):
+        row, top = scores[image], offsets[image, 1]
+        floor, total = top - _NEGLIGIBLE_NATS * temperature, 0.0
+        for entry in range(len(row)):
+            if row[entry] > floor:
+                total += math.exp(np.float32((row[entry] - top) / temperature))
+        draw, passed = 0, 0.0
+        for entry in range(len(row)):
+            if row[entry] > floor:
+                chance = math.exp(np.float32((row[entry] - top) / temperature)) / total
+                passed += chance * DRAWS
+                while draw < DRAWS and draw + offsets[image, 0] < passed:
+                    drawn[image, draw], log_chances[image, draw] = entry, math.log(chance)
+                    draw += 1
+
+
+class GlobalSearch:
+    """Where too many shifts would be needed, a search at half the resolution first says which are worth trying."""
+
+    def __init__(
+        self, problem: Problem, model: Model, reference: Projector, plan: SearchPlan, shell: int, rng: np.random.Generator
+    ) -> None:
+        plane = problem.spectra.plane.up_to(shell)
+        rotations = orientations(plan.step_radians(shell), problem.symmetry, model.flat, rng)
+        self._bank = Bank(reference, rotations, plane, plan.typical_weights)
+        self._variants = 2 if model.flat else 4
+        self.cell_log_priors = np.log(model.class_shares / (self._variants * len(rotations)) + 1e-30)
+        self._log_priors = self.cell_log_priors[self._bank.poses["class_index"]].astype(np.float32)
+        # A pose between grid points scores less than it should, so the draws are spread wider than the posterior.
+        self._temperature = math.hypot(1, _GRID_ERROR_SHARE * plan.chi2[shell])
+
+        self._spacing = 1 / (_SHIFTS_PER_CYCLE * max(shell, 2))
+        reach = min(_SHIFT_REACH_DEVIATIONS * model.shift_deviation_boxes, problem.diameter_boxes / 3)
+        self._shifts = shift_lattice(self._spacing, reach + self._spacing / 4)
+        self._shift_factors = plane.shift_factors(self._shifts)
+        self._shift_log_priors = (-((self._shifts / model.shift_deviation_boxes) ** 2).sum(axis=1) / 2).astype(np.float32)
+        coarsen = len(self._shifts) > 1.7 * _MOST_SHIFTS and shell * plan.cycles_per_shell > 1.5 * _FEWEST_CYCLES
+        self._coarser = GlobalSearch(problem, model, reference, plan, (shell + 1) // 2, rng) if coarsen else None
+
+    def _shifts_to_try(self, images: Observations, rng: np.random.Generator) -> Index:
+        """(images, shifts), as rows of the lattice."""
+        count = len(images.spectra)
+        if self._coarser is None:
+            return np.broadcast_to(np.arange(len(self._shifts)), (count, len(self._shifts)))
+        hints = self._coarser.draw(images, rng)[0]
+        gaps = ((hints["shift"][:, None] - self._shifts) ** 2).sum(axis=2) / self._spacing**2
+        firsts = np.searchsorted(hints["image"], np.arange(count))
+        votes = np.add.reduceat(hints["weight"][:, None] * np.exp(-gaps / 3), firsts)
+        return np.argsort(-votes, axis=1, kind="stable")[:, :_MOST_SHIFTS]
+
+    def draw(self, images: Observations, rng: np.random.Generator) -> tuple[PoseArray, Real]:
+        """Distinct starts, weighted by how often each was drawn, and the log prior of the cells that each stands for."""
+        tried = self._shifts_to_try(images, rng)
+        drawn, shifts = np.zeros((2, len(tried), DRAWS), np.intp)
+        log_chances = np.zeros(drawn.shape)
+        for rows in runs(len(tried), self._bank.images_at_once(tried.shape[1])):
+            own = tried[rows]
+            scores, choices = self._bank.scores(images, rows, self._shift_factors[own], self._shift_log_priors[own])
+            scores = (scores[:, : self._variants] + self._log_priors).reshape(len(own), -1)
+            offsets = np.stack([rng.uniform(0, 0.999, len(own)), scores.max(axis=1)], axis=1)
+            _draw(scores, self._temperature, offsets, drawn[rows], log_chances[rows])
+            chosen = np.take_along_axis(choices.reshape(len(own), -1), drawn[rows], axis=1)
+            shifts[rows] = np.take_along_axis(own, chosen, axis=1)
+
+        firsts = np.flatnonzero(np.diff(drawn, axis=1, prepend=-1))
+        variants, entries = np.divmod(drawn.flat[firsts], len(self._bank.poses))
+        starts = self._bank.poses[entries]
+        starts["rotation"] = starts["rotation"] @ VARIANTS[variants]
+        starts["image"], starts["shift"] = firsts // DRAWS, self._shifts[shifts.flat[firsts]]
+        starts["weight"] = np.diff(firsts, append=drawn.size) / DRAWS
+        return starts, self._log_priors[entries] + np.log(starts["weight"]) - log_chances.flat[firsts]

@@ -1,0 +1,60 @@
+"""What is remembered of each particle from one round to the next."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from frazil.bayes.local_search import MAX_MODES, Modes
+from frazil.data import Index, Poses, Real
+from frazil.imaging.poses import POSE, PoseArray, pose_array
+from frazil.imaging.symmetry import Symmetry
+
+
+@dataclass(frozen=True)
+class Posteriors:
+    """`modes` is (particles, MAX_MODES), the best first. Unused places have weight 0.
+
+    The rest describe the best mode: its standard deviations; `misfit`, by how many standard deviations the image
+    holds less of the prediction than it should; and how far it is from the previous best.
+    """
+
+    modes: PoseArray
+    angle_error_radians: Real
+    shift_error_boxes: Real
+    misfit: Real
+    turned_radians: Real
+    log_evidence: Real
+
+    @classmethod
+    def unknown(cls, count: int) -> "Posteriors":
+        return cls(np.zeros((count, MAX_MODES), POSE), *np.zeros((5, count)))
+
+    @classmethod
+    def at(cls, poses: Poses, box_angstroms: float) -> "Posteriors":
+        posteriors = cls.unknown(len(poses.rotations))
+        posteriors.modes[:, 0] = pose_array(poses.rotations, poses.origins_angstroms / box_angstroms)
+        return posteriors
+
+    @property
+    def best(self) -> PoseArray:
+        return self.modes[:, 0]
+
+    def best_poses(self, box_angstroms: float) -> Poses:
+        return Poses(self.best["rotation"].astype(float), self.best["shift"].astype(float) * box_angstroms)
+
+    def of_batch(self, rows: Index) -> PoseArray:
+        modes = self.modes[rows]
+        modes["image"] = np.arange(len(rows))[:, None]
+        return modes[modes["weight"] > 0]
+
+    def update(self, rows: Index, found: Modes, covariances: Real, symmetry: Symmetry) -> None:
+        firsts, before = found.firsts, self.best[rows]
+        self.modes[rows] = np.zeros((), POSE)
+        self.modes[rows[found.poses["image"]], found.ranks] = found.poses
+        variances = np.diagonal(covariances[firsts], axis1=1, axis2=2)
+        self.angle_error_radians[rows] = np.sqrt(variances[:, :3].sum(axis=1))
+        self.shift_error_boxes[rows] = np.sqrt(variances[:, 3:].sum(axis=1))
+        cross, power = found.cross[firsts].sum(axis=1), found.power[firsts].sum(axis=1)
+        self.misfit[rows] = (power - cross) / np.sqrt(power + 1e-9)
+        self.turned_radians[rows] = symmetry.angles_between(before["rotation"], self.best["rotation"][rows])
+        self.log_evidence[rows] = found.log_evidence()

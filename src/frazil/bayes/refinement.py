@@ -1,0 +1,54 @@
+"""The EM loop, and the maps that a finished one hands over."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from frazil.bayes.expectation import Statistics, expect
+from frazil.bayes.maximisation import half_fsc, maximise, prior_precisions, unregularised_halves
+from frazil.bayes.model import Model, Problem, Step
+from frazil.bayes.posteriors import Posteriors
+from frazil.compute.progress import stage
+from frazil.data import Real
+
+
+class Schedule(Protocol):
+    def next_step(self, model: Model, posteriors: Posteriors) -> Step: ...
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """`halves` are unjoined, unmasked and unregularised. `joined` is equation 9 on all particles."""
+
+    halves: list[Real]
+    joined: Real
+    fsc: Real
+
+
+@dataclass(frozen=True)
+class Round:
+    step: Step
+    model: Model
+    reconstruction: Reconstruction | None = None
+
+
+@stage("reconstruction")
+def _finish(problem: Problem, step: Step, statistics: Statistics) -> Reconstruction:
+    sums = statistics.backprojection
+    weights = sums.shell_weights()
+    halves = unregularised_halves(sums, weights, 0)
+    curve = half_fsc(problem, halves, step.last_shell)
+    joined = sums.solve(0, np.ones(weights[:, 0].shape), prior_precisions(curve, weights[:, 0].mean(axis=0)))
+    return Reconstruction(halves, joined, curve)
+
+
+def iterate(
+    problem: Problem, model: Model, posteriors: Posteriors, schedule: Schedule, rng: np.random.Generator
+) -> Iterator[Round]:
+    """Yield after each round of expectation-maximisation (equations 9-12). `posteriors` is updated in place."""
+    while not (step := schedule.next_step(model, posteriors)).final:
+        model = maximise(problem, model, step, expect(problem, model, step, posteriors, rng))
+        yield Round(step, model)
+    yield Round(step, model, _finish(problem, step, expect(problem, model, step, posteriors, rng)))

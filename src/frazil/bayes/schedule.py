@@ -1,0 +1,103 @@
+"""Which particles each round of a refinement uses, how far they are searched, and when to stop."""
+
+import os
+
+import numpy as np
+
+from frazil.bayes.model import Model, Problem, Step
+from frazil.bayes.posteriors import Posteriors
+from frazil.data import Flags, Index
+from frazil.maps.fsc import crossing
+
+MAX_ROUNDS = 60
+_FIRST_SUBSET = 1000
+_SUBSET_GROWTH = 3
+_GAIN_TO_STAY_IN_SUBSET = 0.08
+_GAIN_TO_GO_ON = 0.004
+_PROBE_SHARE, _FEWEST_PROBES = 0.04, 100
+_JUMP_RADIANS = np.radians(10)
+_JUMPS_TO_SEARCH_ALL = 0.04
+_SURE_WEIGHT = 0.9
+_MISFIT_DEVIATIONS = 2.0
+
+
+class RefinementSchedule:
+    """Incremental EM: the subset grows whenever its map stops improving fast, and the band follows the FSC."""
+
+    def __init__(self, problem: Problem, global_search: bool, rng: np.random.Generator) -> None:
+        self._problem, self._global_search, self._rng = problem, global_search, rng
+        # Alternating between the halves gives every subset its share of both.
+        order = rng.permutation(len(problem.halves))
+        places = np.empty(len(order))
+        for half in (0, 1):
+            members = problem.halves[order] == half
+            places[members] = np.linspace(0, 1, members.sum())
+        self._order = order[np.argsort(places, kind="stable")]
+        self._size = self._fit(_FIRST_SUBSET)
+        self._last: Step | None = None
+        self._probes: Index = np.zeros(0, int)
+        self._qualities: list[float] = []
+        self._quality_when_searched = np.zeros(len(order))
+        self._rounds_at_size = 0
+        self.converged = False
+
+    def _fit(self, size: int) -> int:
+        return len(self._order) if 1.5 * size > len(self._order) else size
+
+    def next_step(self, model: Model, posteriors: Posteriors) -> Step:
+        final = False
+        if self._last is not None:
+            assert model.fsc is not None
+            curve = model.fsc[0]
+            self._qualities.append(float(np.clip(curve[: int(crossing(curve, running=3)) + 2], 0, 1).sum()))
+            final = self._advance(posteriors)
+        rows = self._order[: self._size]
+        search = self._to_search(rows, posteriors, final)
+        last_shell = self._problem.nyquist_shell
+        if not final:
+            last_shell = min(last_shell, max(model.last_shell + 8, int(1.4 * model.last_shell) if self._rounds_at_size < 2 or self._size < len(self._order) else 0))
+        label = "Final round" if final else f"Round {len(self._qualities) + 1}"
+        self._last = Step(label, rows, search, last_shell, final=final)
+        return self._last
+
+    def _gain(self) -> float:
+        return self._qualities[-1] / max(self._qualities[:-1]) - 1 if len(self._qualities) > 1 else np.inf
+
+    def _jump_share(self, posteriors: Posteriors) -> float:
+        """Of the particles that were searched only as a check, the share that found a better pose elsewhere."""
+        far = np.maximum(_JUMP_RADIANS, 4 * posteriors.angle_error_radians[self._probes])
+        return float(np.mean(posteriors.turned_radians[self._probes] > far)) if len(self._probes) else 0.0
+
+    def _advance(self, posteriors: Posteriors) -> bool:
+        """Grow the subset if it is time. True when the next round should be the last."""
+        self._rounds_at_size += 1
+        if os.environ.get("DBG"):
+            print(f"   quality {self._qualities[-1]:.2f} gain {self._gain():.4f} jumps {self._jump_share(posteriors):.3f}")
+        if self._size < len(self._order):
+            if self._gain() < _GAIN_TO_STAY_IN_SUBSET:
+                self._size, self._rounds_at_size = self._fit(self._size * _SUBSET_GROWTH), 0
+            return False
+        self.converged = self._rounds_at_size >= 2 and self._gain() < _GAIN_TO_GO_ON
+        if os.environ.get("MORE"):
+            return self._rounds_at_size >= int(os.environ["MORE"])
+        return self.converged or len(self._qualities) >= MAX_ROUNDS
+
+    def _to_search(self, rows: Index, posteriors: Posteriors, final: bool) -> Flags:
+        if not self._global_search:
+            return np.zeros(len(rows), bool)
+        weights, misfit = posteriors.best["weight"][rows], posteriors.misfit[rows]
+        seen = weights > 0
+        if not seen.any():
+            return ~seen
+        quality = self._qualities[-1]
+        stale = quality > 1.02 * self._quality_when_searched[rows]
+        doubtful = (weights < _SURE_WEIGHT) | (misfit > np.median(misfit[seen]) + _MISFIT_DEVIATIONS)
+        search = ~seen | stale & (doubtful | (self._jump_share(posteriors) > _JUMPS_TO_SEARCH_ALL))
+        if os.environ.get("ALL"):
+            search[:] = True
+        spare = self._rng.permutation(np.flatnonzero(~doubtful & stale))
+        probes = spare[: 0 if final else max(_FEWEST_PROBES, int(_PROBE_SHARE * len(rows)))]
+        search[probes] = True
+        self._probes = rows[probes]
+        self._quality_when_searched[rows[search]] = quality
+        return search

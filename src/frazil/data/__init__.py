@@ -1,0 +1,21 @@
+"""Plain typed values that the other packages pass around."""
+
+from frazil.data.arrays import Complex, Flags, Index, Real, Table
+from frazil.data.errors import InputError
+from frazil.data.particles import Ctf, ImageSource, Particles, Poses
+from frazil.data.volumes import Atoms, Map
+
+__all__ = [
+    "Atoms",
+    "Complex",
+    "Ctf",
+    "Flags",
+    "ImageSource",
+    "Index",
+    "InputError",
+    "Map",
+    "Particles",
+    "Poses",
+    "Real",
+    "Table",
+]

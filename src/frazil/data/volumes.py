@@ -1,0 +1,30 @@
+"""Structures: as density on a grid, and as atoms."""
+
+from dataclasses import dataclass
+
+from frazil.data.arrays import Real
+
+
+@dataclass(frozen=True)
+class Map:
+    """Density as (z, y, x). `origin_angstroms` is the (x, y, z) position of the first voxel."""
+
+    values: Real
+    pixel_angstroms: float
+    origin_angstroms: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    @property
+    def box(self) -> int:
+        return self.values.shape[-1]
+
+    @property
+    def box_angstroms(self) -> float:
+        return self.box * self.pixel_angstroms
+
+
+@dataclass(frozen=True)
+class Atoms:
+    """Positions as (atoms, xyz), and how strongly each atom scatters: atomic number times occupancy."""
+
+    positions_angstroms: Real
+    weights: Real

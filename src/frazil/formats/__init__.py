@@ -1,0 +1,1 @@
+"""Files to and from the types in `frazil.data`. Every foreign convention ends here."""

@@ -1,0 +1,57 @@
+"""The contrast transfer function, with RELION's signs: positive at low frequency."""
+
+import numpy as np
+from numpy import float32 as f32
+
+from frazil.compute.jit import kernel, per_sample
+from frazil.data import Ctf, Real
+from frazil.imaging.plane import Plane
+from frazil.imaging.waves import sin_turns
+
+_XX, _XY, _YY, _QUARTIC, _CONSTANT, _SCALE, _DECAY = range(7)
+
+
+def ctf_terms(ctf: Ctf | None, count: int, box_angstroms: float) -> Real:
+    """(particles, 7): the phase in turns as a polynomial in cycles per box, then the envelope. None gives CTF = 1."""
+    terms = np.zeros((count, 7), np.float32)
+    if ctf is None:
+        terms[:, _CONSTANT], terms[:, _SCALE] = 0.25, 1
+        return terms
+    volts = ctf.kilovolts * 1e3
+    wavelength = 12.2643247 / np.sqrt(volts * (1 + 0.978466e-6 * volts))
+    turns_per_defocus = wavelength / (2 * box_angstroms**2)
+    mean = turns_per_defocus * (ctf.defocus_u_angstroms + ctf.defocus_v_angstroms) / 2
+    deviation = turns_per_defocus * (ctf.defocus_u_angstroms - ctf.defocus_v_angstroms) / 2
+    twice_angle = 2 * np.radians(ctf.defocus_angle_degrees)
+    terms[:, _XX] = mean + deviation * np.cos(twice_angle)
+    terms[:, _XY] = 2 * deviation * np.sin(twice_angle)
+    terms[:, _YY] = mean - deviation * np.cos(twice_angle)
+    terms[:, _QUARTIC] = -ctf.spherical_aberration_mm * 1e7 * wavelength**3 / (4 * box_angstroms**4)
+    terms[:, _CONSTANT] = ctf.phase_shift_degrees / 360 + np.arcsin(ctf.amplitude_contrast) / (2 * np.pi)
+    terms[:, _SCALE] = ctf.scale
+    terms[:, _DECAY] = ctf.bfactor_angstroms2 / (4 * box_angstroms**2)
+    return terms
+
+
+@per_sample
+def _oscillation(terms: Real, kx: f32, ky: f32) -> f32:
+    k2 = kx * kx + ky * ky
+    defocus = terms[_XX] * kx * kx + terms[_XY] * kx * ky + terms[_YY] * ky * ky
+    return terms[_SCALE] * sin_turns(defocus + terms[_QUARTIC] * k2 * k2 + terms[_CONSTANT])
+
+
+@kernel
+def _oscillations(terms: Real, kx: Real, ky: Real, values: Real) -> None:
+    for image in range(len(terms)):
+        own, row = terms[image], values[image]
+        for pixel in range(len(kx)):
+            row[pixel] = _oscillation(own, kx[pixel], ky[pixel])
+
+
+def ctf_values(terms: Real, plane: Plane) -> Real:
+    """(images, 7) -> (images, pixels)."""
+    values = np.empty((len(terms), len(plane)), np.float32)
+    _oscillations(terms, plane.kx, plane.ky, values)
+    if terms[:, _DECAY].any():
+        values *= np.exp(-terms[:, _DECAY, None] * (plane.kx**2 + plane.ky**2))
+    return values

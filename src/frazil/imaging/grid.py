@@ -1,0 +1,87 @@
+"""The oversampled Fourier grid that slices are read from and added to, and the way there and back."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from frazil.compute.threads import free_cores
+from frazil.data import Complex, Real
+from frazil.imaging.plane import Plane
+
+
+def fast_even_size(at_least: float) -> int:
+    return 2 * fft.next_fast_len(math.ceil(at_least / 2), real=True)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A map of `size` voxels across the box, padded to `padded` before its transform is taken.
+
+    The transform is stored as (z, y, x ≥ 0) with zero frequency in the middle of z and y. Maps of any size
+    hold the same Fourier values, so a smaller one has larger voxel values. A `flat` map is a 2D image, (1, y, x):
+    its grid has a second, empty plane, so that the same trilinear kernels serve it.
+    """
+
+    size: int
+    padded: int
+    flat: bool = False
+
+    @classmethod
+    def of(cls, size: int, oversampling: float = 2.0, flat: bool = False) -> "Grid":
+        return cls(size, fast_even_size(size * oversampling), flat)
+
+    @property
+    def oversampling(self) -> float:
+        return self.padded / self.size
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 2 if self.flat else self.padded + 1, self.padded + 1, self.padded // 2 + 1
+
+    def check_holds(self, plane: Plane) -> None:
+        """The kernels do not check their indices."""
+        if min(2 * plane.last_shell + 1, plane.box) > self.size:
+            raise ValueError(f"a grid of size {self.size} cannot hold shell {plane.last_shell}")
+
+    @property
+    def _full_axes(self) -> tuple[int, ...]:
+        return (1,) if self.flat else (1, 0)
+
+    def _correction(self, interpolations: tuple[float, float, float]) -> Real:
+        """What a map is multiplied by on its way to or from the grid.
+
+        Each linear interpolation along an axis (z, y, x) fades the map by sinc², which this undoes.
+        The alternating signs move zero frequency to the middle of z and y.
+        """
+        offsets = np.arange(self.size) - self.size // 2
+        z, y, x = (np.sinc(offsets / self.padded) ** (-2 * count) for count in interpolations)
+        signs = 1 - 2 * (offsets % 2)
+        z = np.ones(1) if self.flat else z * signs
+        return z[:, None, None].astype(np.float32) * np.outer(y * signs, x).astype(np.float32)
+
+    def transform(self, values: Real, out: Complex) -> None:
+        """Fill `out` from a map. Axes are padded one at a time, which spares the transforms of empty rows."""
+        spectrum = fft.rfft(self._pad(values * self._correction((1, 1, 1)), 2), workers=free_cores())
+        for axis in self._full_axes:
+            spectrum = fft.fft(self._pad(spectrum, axis), axis=axis, overwrite_x=True, workers=free_cores())
+        out[:-1, :-1] = spectrum
+        out[:-1, -1] = spectrum[:, 0]
+        out[-1] = 0 if self.flat else out[0]
+
+    def inverse(self, spectrum: Complex, interpolations: tuple[float, float, float]) -> Real:
+        """The map of a spectrum that lacks the grid's last plane and last row. The spectrum is overwritten."""
+        middle = (np.arange(self.size) - self.size // 2) % self.padded
+        for axis in self._full_axes[::-1]:
+            spectrum = fft.ifft(spectrum, axis=axis, overwrite_x=True, workers=free_cores()).take(middle, axis)
+        values = fft.irfft(spectrum, self.padded, workers=free_cores()).take(middle, 2)
+        return values * self._correction(interpolations)
+
+    def _pad(self, array: np.ndarray, axis: int) -> np.ndarray:
+        """Pad with zeros, and roll the centre to index 0."""
+        padded = np.zeros((*array.shape[:axis], self.padded, *array.shape[axis + 1 :]), array.dtype)
+        source, target, centre = np.moveaxis(array, axis, 0), np.moveaxis(padded, axis, 0), self.size // 2
+        target[: self.size - centre] = source[centre:]
+        target[self.padded - centre :] = source[:centre]
+        return padded
