@@ -1,1 +1,28 @@
-"""x"""
+"""Single-particle cryo-EM: every `frazil` command is a function here, with the same name and options."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from frazil.data import InputError
+    from frazil.jobs.demo import demo
+    from frazil.jobs.flip import flip
+    from frazil.jobs.info import info
+    from frazil.jobs.postprocess import postprocess
+    from frazil.jobs.reconstruct import reconstruct
+    from frazil.jobs.refine import refine
+    from frazil.jobs.simulate import simulate
+
+__all__ = ["InputError", "demo", "flip", "info", "postprocess", "reconstruct", "refine", "simulate"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """Jobs are imported on first use, because their libraries take a second to load."""
+    if name not in __all__:
+        raise AttributeError(f"module 'frazil' has no attribute {name!r}")
+    return getattr(import_module("frazil.data" if name == "InputError" else f"frazil.jobs.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,7 +7,7 @@ import numpy as np
 from frazil.bayes.global_search import GlobalSearch, SearchPlan, plan_search
 from frazil.bayes.local_search import Modes, PosePrior, climb
 from frazil.bayes.model import Model, Problem
-from frazil.data import Index
+from frazil.data import Index, Real
 from frazil.imaging.observations import Observations
 from frazil.imaging.poses import PoseArray
 from frazil.imaging.projection import Projector
@@ -37,10 +37,10 @@ class Aligner:
     def prepare_search(self, rng: np.random.Generator) -> None:
         self._search = GlobalSearch(self._problem, self._model, self.reference, self.plan, self.plan.last_shell, rng)
 
-    def refine(self, images: Observations, known: PoseArray) -> Modes:
+    def refine(self, images: Observations, known: PoseArray, rng: np.random.Generator) -> Modes:
         """Near the known modes only."""
         log_priors = np.log(self._model.class_shares[known["class_index"]] + 1e-30)
-        return climb(known, log_priors, images, self.reference, [self._model.last_shell], self._prior)
+        return self._climb(images, known, log_priors, [self._model.last_shell], rng)
 
     def search(self, images: Observations, known: PoseArray, rng: np.random.Generator) -> Modes:
         """Over all poses. Known modes compete too, as one cell each."""
@@ -50,4 +50,9 @@ class Aligner:
         levels = math.ceil(math.log(last / first, _SHELL_GROWTH))
         shells = [first, *np.rint(np.geomspace(first, last, levels + 1)).astype(int).tolist()]
         log_priors = np.append(log_priors, self._search.cell_log_priors[known["class_index"]])
-        return climb(np.append(starts, known), log_priors, images, self.reference, shells, self._prior)
+        return self._climb(images, np.append(starts, known), log_priors, shells, rng)
+
+    def _climb(
+        self, images: Observations, starts: PoseArray, log_priors: Real, shells: list[int], rng: np.random.Generator
+    ) -> Modes:
+        return climb(Modes.start(starts, log_priors, shells[-1] + 1), images, self.reference, shells, self._prior, rng)

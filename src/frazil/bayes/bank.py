@@ -72,7 +72,9 @@ class Bank:
 
         sample = np.random.default_rng(0).permutation(self.poses)[:_SLICES_FOR_COMPONENTS]
         parts = self._parity.split(reference.slices(sample, plane)) * gains
-        energies, vectors = map(np.array, zip(*parallel_map(lambda part: np.linalg.eigh(part.T @ part), parts), strict=True))
+        energies, vectors = map(
+            np.array, zip(*parallel_map(lambda part: np.linalg.eigh(part.T @ part), parts), strict=True)
+        )
         # The strongest component is mostly the rotational average, which tells no orientation from another.
         tail = np.cumsum(energies.sum(axis=0))
         rank = min(1 + np.count_nonzero(tail > _LOST_SHARE * (tail[-1] - energies.max())), len(tail))

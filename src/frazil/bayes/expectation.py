@@ -1,6 +1,5 @@
 """The E-step: the one pass over the particles, which sums everything that the M-step needs."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,18 +8,17 @@ from frazil.bayes.alignment import Aligner
 from frazil.bayes.local_search import Modes
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.posteriors import Posteriors
+from frazil.bayes.quadrature import quadrature
+from frazil.bayes.registration import motion_between, moved
 from frazil.compute.progress import stage, task
 from frazil.compute.threads import core_count, parallel_map, runs
 from frazil.data import Index, Real
-from frazil.imaging.backprojection import Backprojection
+from frazil.imaging.backprojection import Backprojection, Insertion
 from frazil.imaging.grid import Grid
-from frazil.imaging.observations import Observations
-from frazil.imaging.poses import PoseArray, stepped
 
 _MOST_IMAGES_PER_BATCH = 96
 _PIXELS_PER_BATCH = 2**19
 _BATCHES_PER_CORE = 6
-_LEAST_WEIGHT_INSERTED = 0.03
 
 
 @dataclass(frozen=True)
@@ -33,13 +31,13 @@ class Statistics:
     class_weights: Real
     squared_shifts: Real
 
-    def add(self, groups: Index, found: Modes, covariances: Real) -> None:
+    def add(self, groups: Index, found: Modes) -> None:
         poses = found.poses
         weights = poses["weight"].astype(float)
         np.add.at(self.cross, groups[poses["image"]], weights[:, None] * found.cross)
         np.add.at(self.power, groups[poses["image"]], weights[:, None] * found.power)
         np.add.at(self.class_weights, poses["class_index"], weights)
-        self.squared_shifts[:] += weights @ (poses["shift"] ** 2 + covariances[:, [3, 4], [3, 4]])
+        self.squared_shifts[:] += weights @ (poses["shift"] ** 2 + found.variances[:, 3:])
 
 
 @dataclass(frozen=True)
@@ -65,25 +63,11 @@ def _batches(problem: Problem, step: Step, posteriors: Posteriors, rng: np.rando
     return batches
 
 
-def quadrature(modes: PoseArray, covariances: Real, rng: np.random.Generator) -> PoseArray:
-    """Weighted poses that stand for the integral over each image's posterior."""
-    images, weights = modes["image"], modes["weight"]
-    kept = weights >= _LEAST_WEIGHT_INSERTED
-    modes, covariances = modes[kept], covariances[kept]
-    modes["weight"] /= np.bincount(images[kept], weights[kept])[modes["image"]]
-    P = int(os.environ.get("PTS", 0))
-    if P == 0:
-        return modes
-    counts = np.ceil(modes["weight"] * P - 0.01).astype(int)
-    owners = np.arange(len(modes)).repeat(counts)
-    normal = rng.standard_normal((len(owners), 5))
-    if P > 1:
-        firsts = np.cumsum(counts) - counts
-        normal -= (np.add.reduceat(normal, firsts) / counts[:, None])[owners]
-        normal *= np.sqrt(5 * counts[:, None] * (counts[:, None] > 1) / (np.add.reduceat(normal**2, firsts).sum(axis=1, keepdims=True) + 1e-9))[owners]
-    points = stepped(modes[owners], float(os.environ.get("WID", 1)) * (np.linalg.cholesky(covariances)[owners] @ normal[..., None])[..., 0])
-    points["weight"] /= counts[owners]
-    return points
+def _drift(problem: Problem, model: Model, rows: Index, aligners: list[Aligner]) -> Real:
+    if len(aligners) != 2:
+        return np.zeros(6)
+    like = model.observe(problem, rows[:32], model.last_shell)
+    return motion_between(aligners[0].reference, aligners[1].reference, like, problem.symmetry)
 
 
 def expect(problem: Problem, model: Model, step: Step, posteriors: Posteriors, rng: np.random.Generator) -> Statistics:
@@ -92,38 +76,36 @@ def expect(problem: Problem, model: Model, step: Step, posteriors: Posteriors, r
     batches = _batches(problem, step, posteriors, rng)
     with stage("references"):
         aligners = parallel_map(lambda half: Aligner(problem, model, half, step.rows), range(halves * step.align))
+        drift = _drift(problem, model, step.rows, aligners)
     with stage("search banks"):
         for half in sorted({batch.half for batch in batches if batch.search}):
             aligners[half].prepare_search(rng)
     grid = Grid.of(problem.grid_size(step.last_shell), 2.0 if step.final else problem.oversampling, model.flat)
+    sums = Backprojection(grid, step.last_shell, halves, classes)
     cross, power = np.zeros((2, len(model.scales), model.last_shell + 1))
-    statistics = Statistics(
-        Backprojection(grid, step.last_shell, halves, classes), cross, power, np.zeros(classes), np.zeros(2)
-    )
+    statistics = Statistics(sums, cross, power, np.zeros(classes), np.zeros(2))
 
-    def process(batch: _Batch) -> tuple[tuple[int, Observations, PoseArray], tuple[Index, Modes, Real] | None]:
+    def process(batch: _Batch) -> tuple[Insertion, Modes | None]:
         images, known = model.observe(problem, batch.rows, step.last_shell), posteriors.of_batch(batch.rows)
         if not step.align:
             return (batch.half, images, known), None
         aligner = aligners[batch.half]
-        found = aligner.search(images, known, batch.rng) if batch.search else aligner.refine(images, known)
-        covariances = np.linalg.inv(found.precisions)
-        posteriors.update(batch.rows, found, covariances, problem.symmetry)
-        points = quadrature(found.poses, covariances, batch.rng)
-        return (batch.half, images, points), (problem.spectra.groups[batch.rows], found, covariances)
+        found = (aligner.search if batch.search else aligner.refine)(images, known, batch.rng)
+        found.poses = moved(found.poses, drift * (0.5 - batch.half))
+        posteriors.update(batch.rows, found, problem.symmetry)
+        points = quadrature(found, 4 if step.final else 2, model.flat, batch.rng)
+        return (batch.half, images, points), found
 
     with task(step.label, len(step.rows)) as advance:
         for run in runs(len(batches), _BATCHES_PER_CORE * core_count()):
             with stage("alignment"):
                 insertions, findings = zip(*parallel_map(process, batches[run]), strict=True)
-                for finding in filter(None, findings):
-                    statistics.add(*finding)
+                for batch, found in zip(batches[run], findings, strict=True):
+                    if found is not None:
+                        statistics.add(problem.spectra.groups[batch.rows], found)
             with stage("backprojection"):
-                statistics.backprojection.add(insertions)
+                sums.add(insertions)
             advance(sum(len(batch.rows) for batch in batches[run]))
     with stage("symmetry"):
-        statistics.backprojection.complete(problem.symmetry)
-    if os.environ.get("DBG") and step.align:
-        a = aligners[0]
-        print("   search shell", a.plan.last_shell, "chi2 %.1f" % a.plan.chi2[a.plan.last_shell], a._search and (len(a._search._bank.poses) * 4, len(a._search._shifts), a._search._bank._image_basis.shape, a._search._coarser is not None))
+        sums.complete(problem.symmetry)
     return statistics

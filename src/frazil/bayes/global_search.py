@@ -20,7 +20,7 @@ DRAWS = 32
 # Enough signal to single out a pose among some 10⁵: the expected lead of the true one is half of this, in nats.
 _ENOUGH_CHI2 = 60.0
 # The finest detail searched, in cycles across the particle. The cost grows with its fifth power.
-_FEWEST_CYCLES, _MOST_CYCLES = 5.0, 20.0
+_FEWEST_CYCLES, _ENOUGH_CYCLES, _MOST_CYCLES = 5.0, 8.0, 20.0
 _STEP_RADIANS_TIMES_CYCLES = 2.0
 _SHIFTS_PER_CYCLE = 2.5
 _SHIFT_REACH_DEVIATIONS = 3.0
@@ -45,13 +45,15 @@ class SearchPlan:
 def plan_search(problem: Problem, model: Model, reference: Projector, rows: Index) -> SearchPlan:
     """Search at the lowest resolution that holds enough signal, or at the model's own if none does."""
     most_cycles = _MOST_CYCLES * len(problem.symmetry) ** 0.2
-    images = model.observe(problem, rows[:: 1 + len(rows) // 64], min(model.last_shell, int(most_cycles / problem.diameter_boxes)))
+    images = model.observe(
+        problem, rows[:: 1 + len(rows) // 64], min(model.last_shell, int(most_cycles / problem.diameter_boxes))
+    )
     plane, rng = images.plane, np.random.default_rng(0)
     weights = plane.shell_sums((images.transfer**2).mean(axis=0)) / plane.shell_sizes
     turns = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi, (64, 1))) if model.flat else Rotation.random(64, rng=rng)
     poses = pose_array(turns.as_matrix(), classes=rng.choice(len(reference), 64, p=model.class_shares))
     chi2 = np.cumsum(weights * plane.shell_sums(reference.slices(poses, plane).var(axis=0)))
-    shell = max(int(np.searchsorted(chi2, _ENOUGH_CHI2)), math.ceil(_FEWEST_CYCLES / problem.diameter_boxes))
+    shell = max(int(np.searchsorted(chi2, _ENOUGH_CHI2)), math.ceil(_ENOUGH_CYCLES / problem.diameter_boxes))
     return SearchPlan(min(shell, plane.last_shell), problem.diameter_boxes, chi2, weights)
 
 
@@ -78,7 +80,13 @@ class GlobalSearch:
     """Where too many shifts would be needed, a search at half the resolution first says which are worth trying."""
 
     def __init__(
-        self, problem: Problem, model: Model, reference: Projector, plan: SearchPlan, shell: int, rng: np.random.Generator
+        self,
+        problem: Problem,
+        model: Model,
+        reference: Projector,
+        plan: SearchPlan,
+        shell: int,
+        rng: np.random.Generator,
     ) -> None:
         plane = problem.spectra.plane.up_to(shell)
         rotations = orientations(plan.step_radians(shell), problem.symmetry, model.flat, rng)
@@ -93,7 +101,9 @@ class GlobalSearch:
         reach = min(_SHIFT_REACH_DEVIATIONS * model.shift_deviation_boxes, problem.diameter_boxes / 3)
         self._shifts = shift_lattice(self._spacing, reach + self._spacing / 4)
         self._shift_factors = plane.shift_factors(self._shifts)
-        self._shift_log_priors = (-((self._shifts / model.shift_deviation_boxes) ** 2).sum(axis=1) / 2).astype(np.float32)
+        self._shift_log_priors = (-((self._shifts / model.shift_deviation_boxes) ** 2).sum(axis=1) / 2).astype(
+            np.float32
+        )
         coarsen = len(self._shifts) > 1.7 * _MOST_SHIFTS and shell * plan.cycles_per_shell > 1.5 * _FEWEST_CYCLES
         self._coarser = GlobalSearch(problem, model, reference, plan, (shell + 1) // 2, rng) if coarsen else None
 

@@ -44,7 +44,8 @@ class Modes:
     """Candidates of a batch of images, one to a row. After `climb` they are sorted by image, the best first.
 
     `log_priors` is the probability of the cells that each stands for, `turned` how far it is from their centre,
-    `log_masses` its share of the marginal likelihood, and `unsettled` says that its last step was long.
+    `log_masses` its share of the marginal likelihood, and `step_chi2` the squared length of its last step,
+    in standard deviations.
     `cross` and `power` are per shell, as in `Comparison`.
     """
 
@@ -53,7 +54,8 @@ class Modes:
     turned: Real
     log_masses: Real
     precisions: Real
-    unsettled: Flags
+    variances: Real
+    step_chi2: Real
     cross: Real
     power: Real
 
@@ -61,11 +63,18 @@ class Modes:
     def start(cls, poses: PoseArray, log_priors: Real, shells: int) -> "Modes":
         count = len(poses)
         cross, power = np.zeros((2, count, shells), np.float32)
-        state = np.zeros((count, 3)), np.zeros(count), np.zeros((count, 5, 5)), np.ones(count, bool)
+        state = np.zeros((count, 3)), np.zeros(count), np.zeros((count, 5, 5)), np.zeros((count, 5)), np.zeros(count)
         return cls(poses.copy(), log_priors.astype(float), *state, cross, power)
 
     def __getitem__(self, index: Index | Flags) -> "Modes":
         return Modes(*(values[index] for values in vars(self).values()))
+
+    def sorted_by(self, keys: Real) -> "Modes":
+        return self[np.lexsort((-keys, self.poses["image"]))]
+
+    def add_mass(self, log_factors: Real) -> None:
+        self.log_priors += log_factors
+        self.log_masses += log_factors
 
     @property
     def firsts(self) -> Index:
@@ -88,7 +97,8 @@ def _step(modes: Modes, rows: Index, images: Observations, reference: Projector,
     offsets = np.concatenate([modes.turned[rows], poses["shift"]], axis=1)
     gradient = fit.gradient - prior_precisions * offsets
     precisions = fit.curvature + np.diag(prior_precisions)
-    steps = np.linalg.solve(precisions, gradient[..., None])[..., 0]
+    covariances = np.linalg.inv(precisions)
+    steps = (covariances @ gradient[..., None])[..., 0]
     chi2 = (steps * gradient).sum(axis=1)
     # The linear model fails once a step changes the prediction by as much as its own size.
     change = chi2 - steps**2 @ prior_precisions
@@ -101,7 +111,8 @@ def _step(modes: Modes, rows: Index, images: Observations, reference: Projector,
     modes.poses[rows] = stepped(poses, steps)
     modes.turned[rows] += steps[:, :3]
     modes.log_masses[rows] = modes.log_priors[rows] + log_peak + log_width
-    modes.precisions[rows], modes.unsettled[rows] = precisions, chi2 > _UNSETTLED_CHI2
+    modes.precisions[rows], modes.step_chi2[rows] = precisions, chi2
+    modes.variances[rows] = covariances.diagonal(axis1=1, axis2=2)
     modes.cross[rows, : shell + 1], modes.power[rows, : shell + 1] = fit.cross, fit.power
 
 
@@ -147,23 +158,44 @@ def _find_twins(poses: PoseArray, precisions: Real, symmetry: Real, owners: Inde
                     owners[later] = earlier
 
 
-def _thinned(modes: Modes, prior: PosePrior, most: int) -> Modes:
-    """Sort, merge the candidates that met, and drop the hopeless."""
-    modes = modes[np.lexsort((-modes.log_masses, modes.poses["image"]))]
+def _merged(modes: Modes, symmetry: Symmetry) -> Modes:
+    """Candidates that have met become one."""
+    modes = modes.sorted_by(modes.log_masses)
     owners = np.empty(len(modes.poses), np.intp)
-    _find_twins(modes.poses, modes.precisions, prior.symmetry.rotations, owners)
+    _find_twins(modes.poses, modes.precisions, symmetry.rotations, owners)
     kept = owners == np.arange(len(owners))
-    gains = np.log(np.bincount(owners, np.exp(modes.log_masses - modes.log_masses[owners]), len(owners))[kept])
+    shares = np.bincount(owners, np.exp(modes.log_masses - modes.log_masses[owners]), len(owners))
     modes = modes[kept]
-    modes.log_priors += gains
-    modes.log_masses += gains
-    modes = modes[np.lexsort((-modes.log_masses, modes.poses["image"]))]
-    best = modes.log_masses[modes.firsts][modes.poses["image"]]
-    return modes[(modes.ranks < most) & (modes.log_masses > best - _PRUNE_NATS)]
+    modes.add_mass(np.log(shares[kept]))
+    return modes
+
+
+def _thinned(modes: Modes, most: int, rng: np.random.Generator) -> Modes:
+    """Drop the hopeless, and keep `most` of the rest for each image. A candidate that is still climbing has hope.
+
+    Keeping the heaviest would turn a flat posterior into a peaked one, and the reference would come back out of
+    pure noise. Priority sampling keeps every heavy mode and lets a few of the light ones stand for the others.
+    """
+    best = np.maximum.reduceat(modes.log_masses, modes.firsts)[modes.poses["image"]]
+    modes = modes[modes.log_masses + modes.step_chi2 > best - _PRUNE_NATS]
+    priorities = modes.log_masses + rng.standard_exponential(len(modes.poses))
+    order = np.lexsort((-priorities, modes.poses["image"]))
+    modes, priorities = modes[order], priorities[order]
+    ranks, floors = modes.ranks, np.full(len(modes.firsts), -np.inf)
+    floors[modes.poses["image"][ranks == most]] = priorities[ranks == most]
+    modes = modes[ranks < most]
+    modes = modes.sorted_by(modes.log_masses)
+    modes.add_mass(np.maximum(floors[modes.poses["image"]] - modes.log_masses, 0))
+    return modes
 
 
 def climb(
-    starts: PoseArray, log_priors: Real, images: Observations, reference: Projector, shells: list[int], prior: PosePrior
+    starts: Modes,
+    images: Observations,
+    reference: Projector,
+    shells: list[int],
+    prior: PosePrior,
+    rng: np.random.Generator,
 ) -> Modes:
     """Take a step at each of the rising `shells`, thinning on the way, and weigh what is left.
 
@@ -171,13 +203,13 @@ def climb(
     also the fairer estimate: the map holds the particle's own noise at its old pose, where the noise has no
     gradient, and further steps would pull it back there.
     """
-    modes = Modes.start(starts, log_priors, shells[-1] + 1)
+    modes = starts
     for level, shell in enumerate(shells):
         _step(modes, np.arange(len(modes.poses)), images, reference, shell, prior)
-        modes = _thinned(modes, prior, MAX_MODES * 2 ** (len(shells) - 1 - level))
+        modes = _thinned(_merged(modes, prior.symmetry), MAX_MODES * 2 ** (len(shells) - 1 - level), rng)
     for _ in range(_EXTRA_STEPS):
-        if modes.unsettled.any():
-            _step(modes, np.flatnonzero(modes.unsettled), images, reference, shells[-1], prior)
-    modes = _thinned(modes, prior, MAX_MODES)
+        if len(unsettled := np.flatnonzero(modes.step_chi2 > _UNSETTLED_CHI2)):
+            _step(modes, unsettled, images, reference, shells[-1], prior)
+    modes = _thinned(_merged(modes, prior.symmetry), MAX_MODES, rng)
     modes.poses["weight"] = np.exp(modes.log_masses - modes.log_evidence()[modes.poses["image"]])
     return modes

@@ -1,11 +1,11 @@
 """The M-step: equations 9 to 11, with the signal's prior taken from the FSC of the two halves."""
 
-import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from frazil.bayes.expectation import Statistics
+from frazil.bayes.local_prior import filter_locally
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.noise import estimate_noise, estimate_scales
 from frazil.compute.progress import stage
@@ -15,8 +15,8 @@ from frazil.imaging.backprojection import Backprojection
 from frazil.maps.fsc import crossing, fsc
 from frazil.maps.masks import sphere_mask
 
-JOINED_ANGSTROMS = 40.0
-_WEIGHT_FLOOR = float(os.environ.get("FLOOR", 0.01))
+_JOINED_ANGSTROMS = 40.0
+_WEIGHT_FLOOR = 0.01
 _LEAST_SHIFT_DEVIATION_PIXELS = 0.5
 _FEWEST_SHELLS = 3
 
@@ -52,12 +52,15 @@ def maximise(problem: Problem, model: Model, step: Step, statistics: Statistics)
     halves, classes, shells = weights.shape
     curves = [half_fsc(problem, unregularised_halves(sums, weights, k), step.last_shell) for k in range(classes)]
     precisions = [prior_precisions(curves[k], weights[:, k].mean(axis=0)) for k in range(classes)]
-    # Sharing the coarsest detail keeps the halves in one orientation.
-    joined = np.arange(shells) + 0.5 <= problem.shell_at(JOINED_ANGSTROMS)
+    # Sharing the coarsest detail keeps the halves on one structure. What is shared lifts the FSC a few shells
+    # further out, so it has to stay well inside the resolution that is claimed.
+    joined = np.arange(shells) + 0.5 <= min(problem.shell_at(_JOINED_ANGSTROMS), min(map(len, precisions)) / 2)
 
     def solve(place: tuple[int, ...]) -> Real:
         half, k = place
-        return sums.solve(k, joined | (np.arange(halves) == half)[:, None], precisions[k])
+        values = sums.solve(k, joined | (np.arange(halves) == half)[:, None], precisions[k])
+        sphere = sphere_mask(values.shape, problem.diameter_boxes)
+        return filter_locally(values, curves[k][: len(precisions[k])], sphere)
 
     maps = np.stack(parallel_map(solve, np.ndindex(halves, classes)))
     model = replace(

@@ -23,11 +23,10 @@ class Posteriors:
     shift_error_boxes: Real
     misfit: Real
     turned_radians: Real
-    log_evidence: Real
 
     @classmethod
     def unknown(cls, count: int) -> "Posteriors":
-        return cls(np.zeros((count, MAX_MODES), POSE), *np.zeros((5, count)))
+        return cls(np.zeros((count, MAX_MODES), POSE), *np.zeros((4, count)))
 
     @classmethod
     def at(cls, poses: Poses, box_angstroms: float) -> "Posteriors":
@@ -47,14 +46,13 @@ class Posteriors:
         modes["image"] = np.arange(len(rows))[:, None]
         return modes[modes["weight"] > 0]
 
-    def update(self, rows: Index, found: Modes, covariances: Real, symmetry: Symmetry) -> None:
+    def update(self, rows: Index, found: Modes, symmetry: Symmetry) -> None:
         firsts, before = found.firsts, self.best[rows]
         self.modes[rows] = np.zeros((), POSE)
         self.modes[rows[found.poses["image"]], found.ranks] = found.poses
-        variances = np.diagonal(covariances[firsts], axis1=1, axis2=2)
+        variances = found.variances[firsts]
         self.angle_error_radians[rows] = np.sqrt(variances[:, :3].sum(axis=1))
         self.shift_error_boxes[rows] = np.sqrt(variances[:, 3:].sum(axis=1))
         cross, power = found.cross[firsts].sum(axis=1), found.power[firsts].sum(axis=1)
         self.misfit[rows] = (power - cross) / np.sqrt(power + 1e-9)
         self.turned_radians[rows] = symmetry.angles_between(before["rotation"], self.best["rotation"][rows])
-        self.log_evidence[rows] = found.log_evidence()

@@ -10,8 +10,9 @@ from frazil.bayes.expectation import Statistics, expect
 from frazil.bayes.maximisation import half_fsc, maximise, prior_precisions, unregularised_halves
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.posteriors import Posteriors
+from frazil.bayes.start import initial_model
 from frazil.compute.progress import stage
-from frazil.data import Real
+from frazil.data import Poses, Real
 
 
 class Schedule(Protocol):
@@ -33,6 +34,13 @@ class Round:
     model: Model
     reconstruction: Reconstruction | None = None
 
+    @property
+    def fsc(self) -> Real:
+        if self.reconstruction is not None:
+            return self.reconstruction.fsc
+        assert self.model.fsc is not None
+        return self.model.fsc[0]
+
 
 @stage("reconstruction")
 def _finish(problem: Problem, step: Step, statistics: Statistics) -> Reconstruction:
@@ -52,3 +60,14 @@ def iterate(
         model = maximise(problem, model, step, expect(problem, model, step, posteriors, rng))
         yield Round(step, model)
     yield Round(step, model, _finish(problem, step, expect(problem, model, step, posteriors, rng)))
+
+
+def reconstruct_from(problem: Problem, poses: Poses, rng: np.random.Generator) -> Reconstruction:
+    """The loop's last round alone, on poses that are taken as they are."""
+    count, size = len(problem.spectra), problem.grid_size(1)
+    step = Step(
+        "Reconstructing", np.arange(count), np.zeros(count, bool), problem.nyquist_shell, align=False, final=True
+    )
+    model = initial_model(problem, [np.zeros((size,) * 3, np.float32)], 1)
+    posteriors = Posteriors.at(poses, problem.spectra.box_angstroms)
+    return _finish(problem, step, expect(problem, model, step, posteriors, rng))

@@ -1,7 +1,5 @@
 """Which particles each round of a refinement uses, how far they are searched, and when to stop."""
 
-import os
-
 import numpy as np
 
 from frazil.bayes.model import Model, Problem, Step
@@ -14,6 +12,7 @@ _FIRST_SUBSET = 1000
 _SUBSET_GROWTH = 3
 _GAIN_TO_STAY_IN_SUBSET = 0.08
 _GAIN_TO_GO_ON = 0.004
+_SPARE_SHELLS = 8
 _PROBE_SHARE, _FEWEST_PROBES = 0.04, 100
 _JUMP_RADIANS = np.radians(10)
 _JUMPS_TO_SEARCH_ALL = 0.04
@@ -55,7 +54,8 @@ class RefinementSchedule:
         search = self._to_search(rows, posteriors, final)
         last_shell = self._problem.nyquist_shell
         if not final:
-            last_shell = min(last_shell, max(model.last_shell + 8, int(1.4 * model.last_shell) if self._rounds_at_size < 2 or self._size < len(self._order) else 0))
+            leaping = self._rounds_at_size == 0 or self._gain() > _GAIN_TO_STAY_IN_SUBSET
+            last_shell = min(last_shell, model.last_shell + max(_SPARE_SHELLS, model.last_shell // 3 * leaping))
         label = "Final round" if final else f"Round {len(self._qualities) + 1}"
         self._last = Step(label, rows, search, last_shell, final=final)
         return self._last
@@ -71,15 +71,11 @@ class RefinementSchedule:
     def _advance(self, posteriors: Posteriors) -> bool:
         """Grow the subset if it is time. True when the next round should be the last."""
         self._rounds_at_size += 1
-        if os.environ.get("DBG"):
-            print(f"   quality {self._qualities[-1]:.2f} gain {self._gain():.4f} jumps {self._jump_share(posteriors):.3f}")
         if self._size < len(self._order):
             if self._gain() < _GAIN_TO_STAY_IN_SUBSET:
                 self._size, self._rounds_at_size = self._fit(self._size * _SUBSET_GROWTH), 0
             return False
         self.converged = self._rounds_at_size >= 2 and self._gain() < _GAIN_TO_GO_ON
-        if os.environ.get("MORE"):
-            return self._rounds_at_size >= int(os.environ["MORE"])
         return self.converged or len(self._qualities) >= MAX_ROUNDS
 
     def _to_search(self, rows: Index, posteriors: Posteriors, final: bool) -> Flags:
@@ -93,8 +89,6 @@ class RefinementSchedule:
         stale = quality > 1.02 * self._quality_when_searched[rows]
         doubtful = (weights < _SURE_WEIGHT) | (misfit > np.median(misfit[seen]) + _MISFIT_DEVIATIONS)
         search = ~seen | stale & (doubtful | (self._jump_share(posteriors) > _JUMPS_TO_SEARCH_ALL))
-        if os.environ.get("ALL"):
-            search[:] = True
         spare = self._rng.permutation(np.flatnonzero(~doubtful & stale))
         probes = spare[: 0 if final else max(_FEWEST_PROBES, int(_PROBE_SHARE * len(rows)))]
         search[probes] = True

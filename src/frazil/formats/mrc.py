@@ -26,6 +26,15 @@ class MrcHeader:
     voxel_angstroms: tuple[float, ...]
     origin_angstroms: tuple[float, float, float]
 
+    def pixel_angstroms(self, if_unset: float | None = None) -> float:
+        pixel = self.voxel_angstroms[0] or if_unset
+        if pixel is None or not 0 < pixel < np.inf:
+            raise InputError(f"{self.path} has no voxel size in its header. Set it there, or give --pixel-size.")
+        if not np.allclose(self.voxel_angstroms, self.voxel_angstroms[0], rtol=1e-3):
+            sides = " x ".join(f"{side:.4g}" for side in self.voxel_angstroms)
+            raise InputError(f"{self.path} has voxels of {sides} Å. Resample it on cubic voxels.")
+        return float(f"{pixel:.7g}")  # The header's float32 cell gives 1.10000001 for 1.1.
+
     def sections(self) -> Real:
         """The data, mapped from an uncompressed file."""
         return np.memmap(self.path, self.dtype, "r", self.data_offset_bytes, self.shape)
@@ -92,14 +101,7 @@ def read_map(path: Path, pixel_angstroms_if_unset: float | None = None) -> Map:
     header = read_header(path)
     if min(header.shape) == 1:
         raise InputError(f"{path} is a single image. A 3D map is needed here.")
-    pixel = header.voxel_angstroms[0] or pixel_angstroms_if_unset
-    if pixel is None or not 0 < pixel < np.inf:
-        raise InputError(f"{path} has no voxel size in its header. Set it, or give --pixel-size if the job has it.")
-    if not np.allclose(header.voxel_angstroms, header.voxel_angstroms[0], rtol=1e-3):
-        sides = " x ".join(f"{side:.4g}" for side in header.voxel_angstroms)
-        raise InputError(f"{path} has voxels of {sides} Å. Resample it on cubic voxels.")
-    # The header's float32 cell gives 1.0999999 for 1.1.
-    return Map(read_values(header), float(f"{pixel:.6g}"), header.origin_angstroms)
+    return Map(read_values(header), header.pixel_angstroms(pixel_angstroms_if_unset), header.origin_angstroms)
 
 
 def write_map(path: Path, density: Map) -> None:

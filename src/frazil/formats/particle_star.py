@@ -137,12 +137,18 @@ class ParticleStar:
         keys = zip(self.optics_rows.tolist(), names, strict=True)
         return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
-    def unused_aberrations(self) -> list[str]:
-        return [label for label in _ABERRATIONS if label in self]
+    def stacks(self, image_root: Path | None) -> Stacks:
+        stacks = open_stacks(self.table["rlnImageName"].tolist(), self.path, image_root)
+        complaint = f"is not the stacks' box of {stacks.box}, so the pixel size is in doubt. Correct both"
+        self.require(self.numbers("rlnImageSize", stacks.box) == stacks.box, "rlnImageSize", complaint)
+        return stacks
+
+    def cautions(self) -> list[str]:
+        labels = ", ".join(label for label in _ABERRATIONS if label in self)
+        return [f"{self.path}: aberrations ({labels}) are not modelled, which can cost resolution."] if labels else []
 
 
-def read_particle_star(path: Path) -> ParticleStar:
-    blocks = read_star(path)
+def as_particle_star(path: Path, blocks: dict[str, Table]) -> ParticleStar:
     tables = [table for table in blocks.values() if "rlnImageName" in table]
     if len(tables) != 1:
         raise InputError(f"{path} has {len(tables)} tables with rlnImageName. A particle file has exactly one.")
@@ -154,16 +160,11 @@ def read_particle_star(path: Path) -> ParticleStar:
 
 def read_particles(path: Path, image_root: Path | None = None) -> Particles:
     """Everything but the pixels, checked."""
-    star = read_particle_star(path)
+    star = as_particle_star(path, read_star(path))
     pixel, ctf, poses, halves = star.pixel_angstroms(), star.ctf(), star.poses(), star.halves()
-    stacks = open_stacks(star.table["rlnImageName"].tolist(), path, image_root)
-    star.require(
-        star.numbers("rlnImageSize", stacks.box) == stacks.box,
-        "rlnImageSize",
-        f"is not the stacks' box of {stacks.box}, so the pixel size is in doubt. Correct both",
-    )
-    if labels := star.unused_aberrations():
-        log.warning("%s: aberrations (%s) are not modelled, which can cost resolution.", path, ", ".join(labels))
+    stacks = star.stacks(image_root)
+    for caution in star.cautions():
+        log.warning("%s", caution)
     table, optics = dict(star.table), dict(star.optics)
     if not optics:
         # Before RELION 3.1 the optics stand in every row. Each distinct setting becomes a group.
@@ -173,7 +174,9 @@ def read_particles(path: Path, image_root: Path | None = None) -> Particles:
         optics = {label: table[label][first] for label in present}
         table["rlnOpticsGroup"] = group + 1
     table.setdefault("rlnOpticsGroup", optics.get("rlnOpticsGroup", np.array([1]))[:1].repeat(len(star)))
-    optics = optics_table(int(np.max([len(column) for column in optics.values()], initial=1)), stacks.box, pixel) | optics
+    optics = (
+        optics_table(int(np.max([len(column) for column in optics.values()], initial=1)), stacks.box, pixel) | optics
+    )
     return Particles(stacks, stacks.box, pixel, ctf, poses, star.groups(), halves, table, optics)
 
 
@@ -205,3 +208,20 @@ def write_particles(path: Path, particles: Particles, found: Table) -> None:
         if label in table and f"{label}Angst" in found:
             table[label] = found[f"{label}Angst"] / particles.pixel_angstroms
     write_star(path, {"optics": particles.optics, "particles": table})
+
+
+def write_new_particles(
+    path: Path, stack_name: str, box: int, pixel_angstroms: float, ctf: Ctf, poses: Poses, more: Table
+) -> None:
+    """Particles from one microscope that fill one stack, in order."""
+    count = len(poses.rotations)
+    microscope = ctf.kilovolts[:1], ctf.spherical_aberration_mm[:1], ctf.amplitude_contrast[:1]
+    optics = optics_table(1, box, pixel_angstroms) | dict(zip(_MICROSCOPE, microscope, strict=True))
+    table = {
+        "rlnImageName": np.array([f"{number:06d}@{stack_name}" for number in range(1, count + 1)]),
+        "rlnOpticsGroup": np.ones(count, int),
+        "rlnDefocusU": ctf.defocus_u_angstroms,
+        "rlnDefocusV": ctf.defocus_v_angstroms,
+        "rlnDefocusAngle": ctf.defocus_angle_degrees,
+    }
+    write_star(path, {"optics": optics, "particles": table | pose_columns(poses) | more})

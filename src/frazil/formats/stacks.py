@@ -47,6 +47,8 @@ class Stacks:
         for file in np.unique(self.files[rows]):
             members = self.files[rows] == file
             images[members] = self.headers[file].sections()[self.sections[rows[members]]]
+        for row in rows[~np.isfinite(images).all(axis=(1, 2))][:1]:
+            raise InputError(f"There are NaN or infinite pixels in {self.describe(row)}. Remove that row.")
         return images
 
     def describe(self, row: int) -> str:

@@ -20,6 +20,9 @@ from frazil.imaging.waves import centred
 _WEIGHT = 2
 _CELL_DIAGONAL = math.sqrt(3)
 
+Insertion = tuple[int, Observations, PoseArray]
+"""A half set, a batch of its images, and their weighted poses."""
+
 
 @kernel
 def _insert(
@@ -116,8 +119,8 @@ class Backprojection:
         self.sums = np.zeros((halves, classes, *grid.shape, 4), f32)
         self._interpolations = (1.0, 1.0, 1.0)
 
-    def add(self, batches: Sequence[tuple[int, Observations, PoseArray]]) -> None:
-        """Insert each (half, images, weighted poses).
+    def add(self, batches: Sequence[Insertion]) -> None:
+        """Insert each image at each of its poses.
 
         Threads take bands of shells, the even bands and then the odd ones. Those never meet in a voxel, so one
         grid serves any number of threads, every sum has a fixed order, and a band stays in cache.
@@ -130,7 +133,9 @@ class Backprojection:
         def add_band(band: int) -> None:
             kx, oversampling = plane.kx[: edges[band + 1]], f32(self.grid.oversampling)
             for half, images, poses in batches:
-                _insert(self.sums[half], oversampling, poses, kx, plane.ky, edges[band], images.spectra, images.transfer)
+                _insert(
+                    self.sums[half], oversampling, poses, kx, plane.ky, edges[band], images.spectra, images.transfer
+                )
 
         for outermost in (len(edges) - 2, len(edges) - 3):
             parallel_map(add_band, range(outermost, -1, -2))

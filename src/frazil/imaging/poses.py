@@ -16,8 +16,6 @@ POSE = np.dtype(
 )
 PoseArray = np.ndarray
 
-MIRROR_Z = np.diag([1.0, 1.0, -1.0])
-
 
 def pose_array(rotations: Real, shifts_boxes: Real | float = 0.0, classes: Index | int = 0) -> PoseArray:
     """One pose of weight 1 for each image."""

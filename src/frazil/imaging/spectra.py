@@ -13,6 +13,7 @@ from frazil.imaging.observations import Observations, observe
 from frazil.imaging.plane import Plane, full_plane
 
 _PIXELS_PER_READ = 2**19
+_CONTRAST_SHELLS = 6
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,20 @@ class Spectra:
         return observe(self.values, rows, plane, ctf, noise_power[groups], scales[groups])
 
 
+def are_dark(spectra: Complex, plane: Plane) -> bool:
+    """Whether the middle of the mean image, blurred, lies clearly below its rim."""
+    coarse = plane.up_to(min(_CONTRAST_SHELLS, plane.last_shell))
+    blurred = spectra[:, : len(coarse)] * np.exp(-2 * (coarse.shells / _CONTRAST_SHELLS) ** 2).astype(np.float32)
+    # The mean with alternating signs holds the same noise and no signal.
+    signs = np.resize([1, -1], len(spectra) // 2 * 2)
+    mean, noise = coarse.images(np.stack([blurred.mean(axis=0), signs @ blurred[: len(signs)] / len(spectra)]))
+    offsets = np.arange(plane.box) - plane.box // 2
+    inside = np.hypot(offsets[:, None], offsets) < 0.42 * plane.box
+    contrast = (mean - np.median(mean[~inside]))[inside].astype(float)
+    # Cubing lets the particle outweigh the wide, faint halo that the CTF puts around it.
+    return bool((contrast**3).sum() < 0 and contrast.std() > 1.5 * noise[inside].std())
+
+
 @stage("read")
 def read_spectra(particles: Particles) -> Spectra:
     plane = full_plane(particles.box)
@@ -50,8 +65,6 @@ def read_spectra(particles: Particles) -> Spectra:
 
     def read(rows: slice) -> None:
         images = particles.images.read(np.arange(rows.start, rows.stop))
-        for bad in np.flatnonzero(~np.isfinite(images).all(axis=(1, 2)))[:1]:
-            raise InputError(f"There are NaN or infinite pixels in {particles.images.describe(rows.start + bad)}. Remove that row.")
         values[rows] = spectra = plane.transform(images)
         power[rows] = plane.shell_sums(spectra.real**2 + spectra.imag**2) / plane.shell_sizes
 
@@ -62,5 +75,8 @@ def read_spectra(particles: Particles) -> Spectra:
             advance(batches[some][-1].stop - batches[some][0].start)
     if not power[:, 1:].any():
         raise InputError(f"Every image is blank, from {particles.images.describe(0)} on. Extract the particles again.")
+    if are_dark(values, plane):
+        log.warning("The particles are dark on a light ground. They were inverted, so that the map is positive.")
+        np.negative(values, out=values)
     terms = ctf_terms(particles.ctf, len(particles), particles.box * particles.pixel_angstroms)
     return Spectra(plane, particles.pixel_angstroms, values, power, terms, particles.groups)

@@ -11,6 +11,10 @@ def _along_axes(values: Real, matrices: list[Real]) -> Real:
     return values
 
 
+def _along_each_axis(values: Real, matrix: Real) -> Real:
+    return _along_axes(values, [np.ones((1, 1)) if len(values) == 1 else matrix, matrix, matrix])
+
+
 def _periodic_sinc(old: int, new: int) -> Real:
     frequencies = np.arange(1, (min(old, new) + 1) // 2)
     phases = [2j * np.pi * np.outer((np.arange(size) - size // 2) / size, frequencies) for size in (new, old)]
@@ -21,8 +25,14 @@ def resize(values: Real, size: int) -> Real:
     """The same box and the same Fourier values on `size` voxels, so the sum of the voxels is kept."""
     if size == values.shape[-1]:
         return values
-    matrix = _periodic_sinc(values.shape[-1], size)
-    return _along_axes(values, [np.ones((1, 1)) if len(values) == 1 else matrix, matrix, matrix])
+    return _along_each_axis(values, _periodic_sinc(values.shape[-1], size))
+
+
+def linear_resize(values: Real, size: int) -> Real:
+    """The same box and the same voxel values on `size` voxels, with no ringing."""
+    old = values.shape[-1]
+    wanted = np.clip((np.arange(size) - size // 2) * old / size + old // 2, 0, old - 1)
+    return _along_each_axis(values, np.maximum(1 - np.abs(wanted[:, None] - np.arange(old)), 0))
 
 
 def regrid(density: Map, box: int, pixel_angstroms: float) -> Real:
@@ -36,6 +46,16 @@ def regrid(density: Map, box: int, pixel_angstroms: float) -> Real:
     return _along_axes(density.values, [band * np.sinc(band * offset) for offset in offsets])
 
 
-def mirror_z(values: Real) -> Real:
-    """The other hand: z becomes -z about the centre voxel."""
-    return np.roll(values[::-1], 1 - len(values) % 2, axis=0)
+def mirror(values: Real, axes: tuple[int, ...]) -> Real:
+    """Negate coordinates about the centre voxel."""
+    return np.roll(np.flip(values, axes), [1 - values.shape[axis] % 2 for axis in axes], axes)
+
+
+def blur(values: Real, deviation_boxes: float, size: int) -> Real:
+    """A wide Gaussian blur, on `size` voxels. It goes by way of a grid just fine enough for the result."""
+    coarse = np.linspace(-0.5, 0.5, int(1.5 / deviation_boxes) + 2)
+    down, up = (np.subtract.outer(coarse, (np.arange(n) - n // 2) / n) for n in (values.shape[-1], size))
+    for offsets in (down, up.T):
+        matrix = np.exp(-np.minimum((offsets / deviation_boxes) ** 2, 20))  # Smaller weights would be denormal.
+        values = _along_each_axis(values, matrix / matrix.sum(axis=1, keepdims=True))
+    return values

@@ -1,0 +1,150 @@
+"""`frazil postprocess`."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from frazil.compute.progress import stage
+from frazil.data import InputError, Map, Real
+from frazil.formats.models import is_model, read_atoms
+from frazil.formats.mrc import read_map, write_map
+from frazil.formats.postprocess_star import write_postprocess_star
+from frazil.jobs.folder import Result, running
+from frazil.jobs.inputs import fitted_map, fitted_mask
+from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.outputs import resolution_verdict
+from frazil.maps.atoms import density_of, natural_centre
+from frazil.maps.fsc import crossing, fsc, masked_fsc
+from frazil.maps.local_resolution import local_resolution
+from frazil.maps.masks import envelope_mask
+from frazil.maps.sharpening import guinier_fit, sharpen
+from frazil.report.figures import fsc_plot, guinier_plot, map_slices
+
+_MAP_FILES = ["map.mrc", "map_masked.mrc", "mask.mrc", "local_resolution.mrc"]
+_LARGEST_BFACTOR = 5000.0
+
+log = logging.getLogger(__name__)
+
+
+def postprocess(
+    half1: FilePath,
+    half2: FilePath,
+    *,
+    mask: FilePath | None = None,
+    bfactor: float | None = None,
+    against: FilePath | None = None,
+    pixel_size: float | None = None,
+    out: Out = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Mask and sharpen a pair of half maps, and measure their resolution.
+
+    Parameters
+    ----------
+    half1
+        An unfiltered half map.
+    half2
+        The other one.
+    mask
+        A soft mask. By default one is made from the map.
+    bfactor
+        The B-factor to apply, in Å²; a negative one sharpens. By default it comes from a Guinier plot.
+    against
+        A map or an atomic model (PDB or mmCIF), already in register, to compute the FSC against.
+    pixel_size
+        The calibrated voxel size in Å, in place of the header's.
+    """
+    with running("postprocess", locals()) as job:
+        require(
+            bfactor is None or abs(bfactor) <= _LARGEST_BFACTOR,
+            "bfactor",
+            bfactor,
+            f"within ±{_LARGEST_BFACTOR:.0f} Å²",
+        )
+        first, second = _read_halves(half1, half2, pixel_size)
+        box, pixel, box_angstroms = first.box, first.pixel_angstroms, first.box_angstroms
+        mean = replace(first, values=(first.values + second.values) / 2)
+        envelope = fitted_mask(mask, box, pixel) if mask else None
+        rivals = _placements(Path(against), mean) if against else []
+        job.claim([*_MAP_FILES, "postprocess.star"], [half1, half2, mask, against])
+
+        with stage("masked FSC"):
+            if envelope is None:
+                envelope = envelope_mask(mean, box_angstroms / crossing(fsc(first.values, second.values)))
+            curves = masked_fsc(first.values, second.values, envelope, job.rng)
+        radius = crossing(curves.corrected)
+        if curves.randomised[int(radius)] > 0.1 and radius > curves.randomised_from_shell + 2:
+            log.warning("The mask adds correlation of its own. The FSC is corrected for it; a softer mask is safer.")
+        with stage("sharpening"):
+            fit = guinier_fit(replace(mean, values=mean.values * envelope), curves.corrected, radius)
+            if bfactor is None:
+                bfactor = min(fit.bfactor_angstroms2 or 0.0, 0.0)
+                if fit.bfactor_angstroms2 is None:
+                    log.warning("Too few shells lie beyond 10 Å to fit a B-factor. Give --bfactor to sharpen the map.")
+            sharp = sharpen(mean, curves.corrected, radius, bfactor)
+        with stage("local resolution"):
+            local = local_resolution(first, second, radius)
+
+        for name, values in zip(_MAP_FILES, (sharp, sharp * envelope, envelope, local), strict=True):
+            write_map(job.path(name), replace(first, values=values))
+        shown = {name: getattr(curves, name) for name in ("corrected", "masked", "unmasked", "randomised")}
+        write_postprocess_star(
+            job.path("postprocess.star"),
+            [Path(half1), Path(half2)],
+            shown,
+            box_angstroms,
+            resolution_angstroms=box_angstroms / radius,
+            bfactor_angstroms2=float(bfactor),
+            randomised_from_angstroms=box_angstroms / curves.randomised_from_shell,
+        )
+        figures: dict[str, Any] = {
+            "resolution_angstroms": box_angstroms / radius,
+            "unmasked_resolution_angstroms": box_angstroms / crossing(curves.unmasked),
+            "bfactor_angstroms2": bfactor,
+            "box": box,
+            "pixel_angstroms": pixel,
+        }
+        verdict = f"{resolution_verdict(box_angstroms / radius, pixel)} B-factor {bfactor:.0f} Å²."
+        if rivals:
+            shown["against"] = max((fsc(mean.values * envelope, rival * envelope) for rival in rivals), key=np.sum)
+            figures["against_resolution_angstroms"] = agreement = box_angstroms / crossing(shown["against"], 0.5)
+            verdict += f" It agrees with {Path(against or '').name} to {agreement:.2f} Å (FSC 0.5)."
+        figures["fsc"] = {name: np.round(curve, 4) for name, curve in shown.items()}
+        inside = replace(first, values=np.where(envelope > 0.5, local, np.nan))
+        pictures = [
+            fsc_plot(shown, box_angstroms),
+            map_slices(replace(first, values=sharp), "Sharpened map"),
+            map_slices(inside, "Local resolution", "viridis", "Å"),
+            map_slices(replace(first, values=envelope), "Mask"),
+            guinier_plot(fit),
+        ]
+        return job.finish(verdict, figures, pictures)
+
+
+def _read_halves(half1: FilePath, half2: FilePath, pixel_size: float | None) -> tuple[Map, Map]:
+    require(pixel_size is None or 0 < pixel_size < np.inf, "pixel-size", pixel_size, "positive")
+    first, second = (read_map(Path(path), pixel_size) for path in (half1, half2))
+    if pixel_size:
+        first, second = (replace(half, pixel_angstroms=pixel_size) for half in (first, second))
+    for path, half in ((half1, first), (half2, second)):
+        if len(set(half.values.shape)) > 1 or half.box < 8 or np.ptp(half.values) == 0:
+            raise InputError(f"{path} is blank, or not a cube of 8 voxels or more. Give a refinement's own half maps.")
+    if first.box != second.box or not np.isclose(first.pixel_angstroms, second.pixel_angstroms, rtol=1e-3):
+        raise InputError(f"{half1} and {half2} are on different grids. Give the two halves of one refinement.")
+    if np.array_equal(first.values, second.values):
+        raise InputError(f"{half1} and {half2} are the same map, so their FSC says nothing. Give both halves.")
+    return first, second
+
+
+def _placements(path: Path, density: Map) -> list[Real]:
+    """A map lies centre on centre. A model lies either at its coordinates in the map, or about the map's centre."""
+    box, pixel = density.box, density.pixel_angstroms
+    if not is_model(path):
+        return [fitted_map(path, box, pixel)]
+    atoms = read_atoms(path)
+    centres = np.add(density.origin_angstroms, box // 2 * pixel), natural_centre(atoms)
+    return [density_of(atoms, centre, box, pixel, bfactor_angstroms2=0) for centre in centres]

@@ -1,0 +1,44 @@
+"""`frazil reconstruct`."""
+
+import logging
+
+from frazil.bayes.model import Problem
+from frazil.bayes.refinement import reconstruct_from
+from frazil.imaging.spectra import read_spectra
+from frazil.imaging.symmetry import point_group
+from frazil.jobs.folder import Result, running
+from frazil.jobs.inputs import files_of, load_particles, split_halves
+from frazil.jobs.options import ImageRoot, Out, Overwrite, ParticleFile, Seed, Sym
+from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
+
+log = logging.getLogger(__name__)
+
+
+def reconstruct(
+    particles: ParticleFile,
+    *,
+    sym: Sym = "C1",
+    out: Out = None,
+    image_root: ImageRoot = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Make a map and its halves from particles with known poses."""
+    with running("reconstruct", locals()) as job:
+        symmetry = point_group(sym)
+        given = load_particles(particles, image_root, fewest=2, posed=True)
+        assert given.poses is not None
+        halves = split_halves(particles, given, job.rng)
+        job.claim(MAP_FILES, files_of(particles, given))
+        if given.ctf is None:
+            log.warning("%s has no rlnDefocusU, so the images are taken to have no CTF.", particles)
+        if (given.halves < 0).any():
+            log.warning(
+                "%s does not give every particle a half set. If its poses were refined against one map, "
+                "the halves made here are not independent and their FSC is too high.",
+                particles,
+            )
+        problem = Problem(read_spectra(given), halves, symmetry, diameter_boxes=1.0)
+        result = reconstruct_from(problem, given.poses, job.rng)
+        figures, pictures = save_reconstruction(job, problem, result, given.poses.rotations)
+        return job.finish(resolution_verdict(figures["resolution_angstroms"], given.pixel_angstroms), figures, pictures)

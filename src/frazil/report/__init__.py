@@ -1,0 +1,1 @@
+"""Results as figures, and figures as one self-contained page."""
