@@ -77,7 +77,7 @@ class Bank:
         )
         # The strongest component is mostly the rotational average, which tells no orientation from another.
         tail = np.cumsum(energies.sum(axis=0))
-        rank = min(1 + np.count_nonzero(tail > _LOST_SHARE * (tail[-1] - energies.max())), len(tail))
+        rank = min(1 + int(np.sum(tail > _LOST_SHARE * (tail[-1] - energies.max()))), len(tail))
         leading = vectors[:, :, -rank:]
         self._image_basis, slice_basis = leading / gains[:, None], leading * gains[:, None]
 

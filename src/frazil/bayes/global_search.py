@@ -119,7 +119,7 @@ class GlobalSearch:
         return np.argsort(-votes, axis=1, kind="stable")[:, :_MOST_SHIFTS]
 
     def draw(self, images: Observations, rng: np.random.Generator) -> tuple[PoseArray, Real]:
-        """Distinct starts, weighted by how often each was drawn, and the log prior of the cells that each stands for."""
+        """Distinct starts, weighted by how often each was drawn, and the log prior of the cells each stands for."""
         tried = self._shifts_to_try(images, rng)
         drawn, shifts = np.zeros((2, len(tried), DRAWS), np.intp)
         log_chances = np.zeros(drawn.shape)

@@ -160,7 +160,7 @@ class Backprojection:
         for rotations in stages:
             _add_turned(sums.copy(), rotations, sums)
         edge = sums[:1, :, 0] if self.grid.flat else sums[:, :, 0]
-        edge += edge[::-1, ::-1] * f32([1, -1, 1, 1])
+        edge += edge[::-1, ::-1] * np.array([1, -1, 1, 1], f32)
 
     def shell_weights(self) -> Real:
         """The mean weight of a voxel, (halves, classes, shells)."""

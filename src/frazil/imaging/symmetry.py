@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -12,7 +13,7 @@ MAX_FOLD = 100
 _X, _Y, _Z = np.eye(3)
 # From the golden ratio: the angle between neighbouring 2-fold and 5-fold axes of an icosahedron.
 _SIN, _COS = np.array([1, (1 + 5**0.5) / 2]) / np.hypot(1, (1 + 5**0.5) / 2)
-_POLYHEDRAL = {
+_POLYHEDRAL: dict[str, list[tuple[int, Any]]] = {
     "T": [(3, _Z), (2, (0, (2 / 3) ** 0.5, (1 / 3) ** 0.5))],
     "O": [(4, _Z), (4, _X)],
     "I1": [(2, _Z), (2, _X), (5, (_COS, 0, -_SIN))],

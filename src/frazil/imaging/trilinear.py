@@ -76,7 +76,7 @@ def interpolate(corners: Real, fractions: Real, sample: int, part: int) -> tuple
 
 
 @per_sample
-def spread(sums: Real, shape: tuple[int, ...], index: int, fractions: Triple, values: Triple) -> None:
+def spread(sums: Real, shape: tuple[int, ...], index: np.int32, fractions: Triple, values: Triple) -> None:
     """Add (real, imaginary, weight) to a cell of the flat `sums`, which has four floats to a voxel."""
     fx, fy, fz = fractions
     re, im, weight = values

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -110,7 +110,7 @@ class Job:
         (self.folder / name).unlink(missing_ok=True)  # It could be a link to someone else's file.
         return self.folder / name
 
-    def finish(self, verdict: str, figures: Mapping[str, Any], pictures: Sequence[Picture]) -> Result:
+    def finish(self, verdict: str, figures: dict[str, Any], pictures: Sequence[Picture]) -> Result:
         """Write the report and, last, the summary. Single values among the `figures` also go in the report."""
         facts = {
             name.replace("_", " "): f"{value:.4g}" if isinstance(value, float) else value

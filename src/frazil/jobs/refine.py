@@ -64,9 +64,9 @@ def refine(
         if given.ctf is None:
             raise InputError(f"{particles} has no rlnDefocusU column. Estimate the CTF and export the particles again.")
         box, pixel = given.box, given.pixel_angstroms
-        half_box = box * pixel / 2
+        coarsest = 0.7 * box * pixel
         require(
-            0 < initial_resolution <= half_box, "initial-resolution", initial_resolution, f"from 0 to {half_box:.0f} Å"
+            0 < initial_resolution <= coarsest, "initial-resolution", initial_resolution, f"from 0 to {coarsest:.0f} Å"
         )
         first_radius = box * pixel / initial_resolution
         reference = blurred_reference(fitted_map(ref, box, pixel), first_radius)

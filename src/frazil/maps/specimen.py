@@ -21,7 +21,7 @@ def helix_bundles(symmetry: Symmetry, rng: np.random.Generator) -> Atoms:
     domains = np.array([[16.0, 0, -30], [34, 14, -6], [30, 38, 16], [8, 26, 36]]) + rng.normal(0, 3, (4, 3))
     points = np.zeros((0, 3))
     for centre in np.tile(domains, (120, 1)):
-        helix = Rotation.random(rng=rng).apply(_helix(rng.integers(10, 22))) + centre + rng.uniform(-13, 13, 3)
+        helix = Rotation.random(rng=rng).apply(_helix(int(rng.integers(10, 22)))) + centre + rng.uniform(-13, 13, 3)
         if (np.linalg.norm(points[::2, None] - helix[::2], axis=2) > _HELIX_SPACING_ANGSTROMS - 4).all():
             points = np.concatenate([points, *(helix @ symmetry.rotations.transpose(0, 2, 1))])
     return Atoms(points - points.mean(axis=0), np.full(len(points), _RESIDUE_WEIGHT))

@@ -69,7 +69,7 @@ def gallery(images: Real, title: str, caption: str, columns: int = 8) -> Picture
     tiles[: len(images), 1:-1, 1:-1] = images[:, ::-1]
     figure = Figure((8, 8 * rows / columns))
     axes = figure.add_axes((0, 0, 1, 1))
-    axes.imshow(np.vstack([np.hstack(row) for row in np.split(tiles, rows)]), cmap="gray")
+    axes.imshow(np.vstack([np.hstack(list(row)) for row in np.split(tiles, rows)]), cmap="gray")
     axes.set_axis_off()
     return _picture(figure, title, caption)
 
