@@ -11,9 +11,12 @@ if TYPE_CHECKING:
     from frazil.jobs.postprocess import postprocess
     from frazil.jobs.reconstruct import reconstruct
     from frazil.jobs.refine import refine
+    from frazil.jobs.segment import segment
     from frazil.jobs.simulate import simulate
+    from frazil.jobs.train_segmenter import train_segmenter
 
 __all__ = ["InputError", "demo", "flip", "info", "postprocess", "reconstruct", "refine", "simulate"]
+__all__ += ["segment", "train_segmenter"]
 __version__ = "0.1.0"
 
 

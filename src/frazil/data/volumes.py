@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from frazil.data.arrays import Real
+from frazil.data.arrays import Index, Real
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,11 @@ class Map:
 
 @dataclass(frozen=True)
 class Atoms:
-    """Positions as (atoms, xyz), and how strongly each atom scatters: atomic number times occupancy."""
+    """Positions as (atoms, xyz), and how strongly each atom scatters: atomic number times occupancy.
+
+    `chains` numbers each atom's chain from 0, where that is known.
+    """
 
     positions_angstroms: Real
     weights: Real
+    chains: Index | None = None

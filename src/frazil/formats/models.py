@@ -23,4 +23,5 @@ def read_atoms(path: Path) -> Atoms:
     weights = np.array([atom.element.atomic_number * atom.occ for atom in atoms])
     if not weights.any():
         raise InputError(f"{path} holds no atoms with occupancy. Give a PDB or mmCIF file with coordinates.")
-    return Atoms(np.array([atom.pos.tolist() for atom in atoms]), weights)
+    names = np.repeat([chain.name for chain in structure[0]], [chain.count_atom_sites() for chain in structure[0]])
+    return Atoms(np.array([atom.pos.tolist() for atom in atoms]), weights, np.unique(names, return_inverse=True)[1])

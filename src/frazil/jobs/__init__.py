@@ -5,6 +5,8 @@ SYNOPSES = {
     "postprocess": "Mask and sharpen a pair of half maps, and measure their resolution.",
     "reconstruct": "Make a map and its halves from particles with known poses.",
     "flip": "Write a job's maps and poses in the other hand.",
+    "segment": "Split a map into its subunits.",
+    "train_segmenter": "Train the scorer of `segment` on atomic models, or on maps with models.",
     "simulate": "Make particle images with known parameters from maps or atomic models.",
     "info": "Say what a file holds and what is wrong with it.",
     "demo": "Simulate a made-up specimen, refine it and postprocess it.",

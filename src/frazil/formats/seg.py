@@ -1,0 +1,58 @@
+"""Segger's `.seg` files, which ChimeraX opens: HDF5, laid out as PyTables writes it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from frazil.data import Index, Map, Real
+
+
+def _mark(node: Any, **texts: str) -> None:
+    """Fixed-length bytes, as in Segger's own files."""
+    for name, text in texts.items():
+        node.attrs[name] = np.bytes_(os.fsencode(text))
+
+
+def _peaks(index: Index, heights: Real) -> Index:
+    """For each value of `index`, the row with the greatest height."""
+    by_height, peaks = np.argsort(heights, kind="stable"), np.zeros(index.max() + 1, np.int64)
+    peaks[index[by_height]] = by_height
+    return peaks
+
+
+def write_seg(path: Path, labels: Index, parts: Index, colours: Real, density: Map, level: float, source: Path) -> None:
+    """Each segment is a parent, whose children are its parts, so that Segger can ungroup it.
+
+    `labels` runs from 1 without gaps. `parts` has any number for each labelled voxel, and `colours` an RGB per label.
+    """
+    labelled = labels > 0
+    segment = labels[labelled].astype(np.int64) - 1
+    _, firsts, leaf = np.unique(segment * (parts.max() + 1) + parts, return_index=True, return_inverse=True)
+    leaves, segments, heights = len(firsts), len(colours), density.values[labelled]
+    mask = np.zeros(labels.shape, np.uint32)
+    mask[labelled] = leaf + 1
+    peaks = np.flatnonzero(labelled)[np.concatenate([_peaks(leaf, heights), _peaks(segment, heights)])]
+    rgba = np.column_stack([colours, np.ones(segments)])
+    tables = {
+        "region_ids": np.arange(1, leaves + segments + 1, dtype=np.int32),
+        "parent_ids": np.append(segment[firsts] + leaves + 1, np.zeros(segments)).astype(np.int32),
+        "region_colors": np.vstack([rgba[segment[firsts]], rgba]).astype(np.float32),
+        "ref_points": np.column_stack(np.unravel_index(peaks, labels.shape)[::-1]).astype(np.float32),
+        "smoothing_levels": np.zeros(leaves + segments, np.float32),
+    }
+    with h5py.File(path, "w") as file:
+        _mark(file, CLASS="GROUP", PYTABLES_FORMAT_VERSION="2.0", TITLE="", VERSION="1.0")
+        # PyTables takes some strings for pickles. None that starts at the root of a file system is one.
+        _mark(file, format="segger", name=path.name, map_path=str(source.absolute()))
+        file.attrs["format_version"] = np.int64(2)
+        file.attrs["map_level"] = np.float64(level)
+        file.attrs["map_size"] = np.array(labels.shape[::-1], np.int32)
+        transform = np.column_stack([density.pixel_angstroms * np.eye(3), density.origin_angstroms])
+        file.attrs["ijk_to_xyz_transform"] = transform.astype(np.float32)
+        packed = file.create_dataset("mask", data=mask, chunks=(1, *mask.shape[1:]), compression="gzip")
+        _mark(packed, CLASS="CARRAY", TITLE="", VERSION="1.0")
+        for name, table in tables.items():
+            _mark(file.create_dataset(name, data=table), CLASS="ARRAY", FLAVOR="numpy", TITLE="", VERSION="2.3")

@@ -1,0 +1,122 @@
+"""`frazil train-segmenter`."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from frazil.compute.progress import stage
+from frazil.data import InputError
+from frazil.formats.collection import Entry, read_collection
+from frazil.formats.scorer import write_scorer
+from frazil.jobs.folder import Result, running
+from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
+from frazil.report.segments import method_comparison
+from frazil.segmentation.examples import KnownMap, resolution_at, simulated_map
+from frazil.segmentation.training import each_with_rng, example_of, train
+from frazil.segmentation.truth import subunit_of_atoms
+from frazil.segmentation.validation import summarise, trial
+
+SCORER = "scorer.npz"
+_MOST_MAPS_PER_MODEL = 100
+
+MapMaker = Callable[[np.random.Generator], KnownMap]
+
+
+def train_segmenter(
+    folder: FilePath,
+    *,
+    exclude: str = "",
+    maps_per_model: int = 5,
+    held_out: float = 0.2,
+    out: Out = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Train the scorer of `segment` on atomic models, or on maps with models.
+
+    Parameters
+    ----------
+    folder
+        Models of assemblies, as PDB or mmCIF. A model with a map of the same name beside it is used with that map;
+        maps are simulated for the others. An `index.csv` may give each name a `sequence_cluster` and a `level`.
+    exclude
+        Names of models, separated by commas, to leave out together with the rest of their clusters.
+    maps_per_model
+        How many maps to simulate from each model, spread from 3 to 20 Å.
+    held_out
+        The share of the clusters to keep for validation.
+    """
+    with running("train_segmenter", locals()) as job:
+        limits = f"from 1 to {_MOST_MAPS_PER_MODEL}"
+        require(1 <= maps_per_model <= _MOST_MAPS_PER_MODEL, "maps-per-model", maps_per_model, limits)
+        require(0 < held_out < 1, "held-out", held_out, "between 0 and 1")
+        splitting, simulating, learning, validating = job.rng.spawn(4)
+        taught, unseen = _split(Path(folder), exclude, held_out, splitting)
+        job.claim([SCORER], [])
+        with stage("reading"):
+            lessons, tests = (
+                [maker for entry in entries for maker in _map_makers(entry, maps_per_model)]
+                for entries in (taught, unseen)
+            )
+        with stage("examples"):
+            examples = each_with_rng("examples", lambda make, rng: example_of(make(rng), rng), lessons, simulating)
+        scorer = train(examples, learning)
+        write_scorer(job.path(SCORER), scorer)
+        with stage("validation"):
+            trials = each_with_rng("validation", lambda make, rng: trial(make(rng), scorer, rng), tests, validating)
+        scores = summarise(trials)
+        auc = (
+            "undefined, as the candidates are all good or all bad" if scores["auc"] is None else f"{scores['auc']:.3f}"
+        )
+        verdict = (
+            f"On {len(trials)} held-out maps the matching IoU is {scores['iou_full_scorer_evolved']:.3f} "
+            f"(Segger's method: {scores['iou_segger']:.3f}) and the AUC is {auc}. The scorer is {job.folder / SCORER}."
+        )
+        figures = {
+            "training_maps": len(examples),
+            "held_out_maps": len(trials),
+            **scores,
+            "training_models": [entry.name for entry in taught],
+            "held_out_models": [entry.name for entry in unseen],
+        }
+        return job.finish(verdict, figures, [method_comparison([one.ious for one in trials])])
+
+
+def _split(folder: Path, exclude: str, held_out: float, rng: np.random.Generator) -> tuple[list[Entry], list[Entry]]:
+    entries = read_collection(folder)
+    cluster_of = {entry.name: entry.cluster for entry in entries}
+    names = [name.strip() for name in exclude.split(",") if name.strip()]
+    if unknown := [name for name in names if name not in cluster_of]:
+        raise InputError(f"{folder} has no model named {unknown[0]}. Give --exclude file names without their suffix.")
+    clusters = sorted(set(cluster_of.values()) - {cluster_of[name] for name in names})
+    if len(clusters) < 2:
+        raise InputError(
+            f"{folder} has PDB or mmCIF models of {len(clusters)} usable cluster(s). "
+            "Add models: at least one cluster is needed to train, and another to validate."
+        )
+    count = int(np.clip(round(held_out * len(clusters)), 1, len(clusters) - 1))
+    unseen = set(rng.choice(clusters, count, replace=False))
+    kept = [entry for entry in entries if entry.cluster in clusters]
+    return [e for e in kept if e.cluster not in unseen], [e for e in kept if e.cluster in unseen]
+
+
+def _map_makers(entry: Entry, maps_per_model: int) -> list[MapMaker]:
+    """The files are checked now. The maps are made when they are needed, as together they could fill the memory."""
+    atoms = load_chains(entry.model)
+    if subunit_of_atoms(atoms).max() < 2:
+        raise InputError(
+            f"{entry.model} has only one subunit. Give its whole assembly, or leave it out with --exclude."
+        )
+
+    def simulated(number: int, rng: np.random.Generator) -> KnownMap:
+        return simulated_map(atoms, resolution_at((number + rng.random()) / maps_per_model), rng)
+
+    if (path := entry.map) is None:
+        return [partial(simulated, number) for number in range(maps_per_model)]
+    density = load_density(path)
+    level = checked_level(path, density, entry.level)
+    checked_truth(entry.model, atoms, density, level)
+    return [lambda rng: KnownMap(load_density(path), level, atoms)]

@@ -1,0 +1,92 @@
+"""The molecule on a working grid of its own, so that every later step sees the same sampling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from frazil.data import Flags, Index, Map, Real
+
+MARGIN_ANGSTROMS = 3.0
+"""Regions reach this far beyond the contour, so density that the level breaks up still has neighbours."""
+
+ALL_NEIGHBOURS = np.ones((3, 3, 3), bool)
+_PIXEL_ANGSTROMS, _MOST_VOXELS = 2.0, 160**3
+_PADDING_ANGSTROMS = 12.0
+_SPECK_ANGSTROMS3 = 150.0
+_DUST_SHARE = 0.03
+_SINC_LOBES = 6
+
+
+@dataclass(frozen=True)
+class Body:
+    """`inside` is above the contour, and `domain` adds its margin. `corner_angstroms` is the (z, y, x) offset of
+    the first voxel from the first voxel of the user's map."""
+
+    values: Real
+    pixel_angstroms: float
+    corner_angstroms: Real
+    inside: Flags
+    domain: Flags
+
+    def blurred(self, deviation_angstroms: float) -> Real:
+        return ndimage.gaussian_filter(self.values, deviation_angstroms / self.pixel_angstroms, truncate=3)
+
+
+def level_enclosing(values: Real, voxels: float) -> float:
+    rank = values.size - int(np.clip(round(voxels), 1, values.size))
+    return float(np.partition(values, rank, axis=None)[rank])
+
+
+def bounds(mask: Flags, padding: int) -> tuple[slice, ...]:
+    (box,) = ndimage.find_objects(mask.view(np.uint8))
+    return padded(box, padding, mask.shape)
+
+
+def padded(box: tuple[slice, ...], padding: int, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(max(s.start - padding, 0), min(s.stop + padding, n)) for s, n in zip(box, shape, strict=True))
+
+
+def nearest_labelled(labels: Index) -> Index:
+    """Every voxel takes the label of the nearest one that is not 0."""
+    return labels[tuple(ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True))]
+
+
+def _resampled(values: Real, box: tuple[slice, ...], step: float) -> Real:
+    """Windowed sinc interpolation, with the band limit of the coarser grid."""
+    values = values[box]
+    for size in values.shape:  # Each product moves the next axis to the front.
+        offsets = (np.arange(0, size - 0.999, step)[:, None] - np.arange(size)) * min(1, 1 / step)
+        matrix = np.sinc(offsets) * np.sinc(offsets / _SINC_LOBES) * (np.abs(offsets) < _SINC_LOBES)
+        values = np.tensordot(values, (matrix / matrix.sum(axis=1, keepdims=True)).astype(np.float32), axes=(0, 1))
+    return values
+
+
+def _without_specks(mask: Flags, pixel_angstroms: float) -> Flags:
+    blobs, _ = ndimage.label(mask, ALL_NEIGHBOURS)
+    sizes = np.bincount(blobs[mask])
+    return (sizes >= min(max(_SPECK_ANGSTROMS3 / pixel_angstroms**3, 3), sizes.max()))[blobs]
+
+
+def contoured(values: Real, pixel_angstroms: float, corner_angstroms: Real, voxels: float) -> Body:
+    """The highest `voxels` voxels, less the dust, in a box that fits them."""
+    inside = values >= level_enclosing(values, voxels)
+    gaps = ndimage.distance_transform_edt(~_without_specks(inside, pixel_angstroms))
+    islands, _ = ndimage.label(gaps <= max(MARGIN_ANGSTROMS / pixel_angstroms, 1))
+    sizes = np.bincount(islands[inside], minlength=islands.max() + 1)
+    sizes[0] = 0
+    domain = (sizes >= _DUST_SHARE * sizes.max())[islands]
+    box = bounds(domain, round(_PADDING_ANGSTROMS / pixel_angstroms))
+    corner = corner_angstroms + pixel_angstroms * np.array([side.start for side in box])
+    return Body(np.ascontiguousarray(values[box]), pixel_angstroms, corner, (inside & domain)[box], domain[box].copy())
+
+
+def body_of(density: Map, level: float) -> Body:
+    """Resampling lowers sharp peaks, so the contour keeps its volume rather than its level."""
+    given = density.pixel_angstroms
+    above = density.values >= level
+    box = bounds(_without_specks(above, given), int(np.ceil(_PADDING_ANGSTROMS / given)))
+    pixel = max(_PIXEL_ANGSTROMS, given * (above[box].size / _MOST_VOXELS) ** (1 / 3))
+    corner = given * np.array([side.start for side in box])
+    values = _resampled(density.values, box, pixel / given)
+    return contoured(values, pixel, corner, above[box].sum() * (given / pixel) ** 3)

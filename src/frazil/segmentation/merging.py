@@ -1,0 +1,37 @@
+"""Growing segments by joining the regions that the scorer is surest of, a few at a time."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from frazil.data import Real
+from frazil.segmentation.graph import Graph, Grouping
+
+Judge = Callable[[Graph], Real]
+"""The log odds, for each contact, that its two regions belong together."""
+
+
+def merge_rounds(
+    graph: Graph, start: Grouping, judge: Judge, count: int, lowest_log_odds: float = -np.inf, pace: float = 0.2
+) -> Iterator[Grouping]:
+    """`start`, and what each round makes of it, until `count` nodes are left or no join is likely enough.
+
+    A round joins at most the share `pace` of the surplus, in twos, so that a grown region is judged anew.
+    """
+    grouping, graph = start, graph.contracted(start)
+    yield grouping
+    while len(graph) > count and (graph.pairs[0] != graph.pairs[1]).any():
+        log_odds = np.where(graph.pairs[0] != graph.pairs[1], judge(graph), -np.inf)
+        joins = max(int(pace * (len(graph) - count)), 1)
+        best = np.argsort(-log_odds, kind="stable")[: 2 * joins]
+        best = best[log_odds[best] > lowest_log_odds]
+        if not len(best):
+            return
+        step = graph.joined(best, joins, in_twos=True)
+        grouping, graph = grouping.then(step, graph.turns), graph.contracted(step)
+        yield grouping
+
+
+def merged(graph: Graph, start: Grouping, judge: Judge, count: int, lowest_log_odds: float = -np.inf) -> Grouping:
+    *_, last = merge_rounds(graph, start, judge, count, lowest_log_odds)
+    return last

@@ -1,0 +1,67 @@
+"""From a map to its segments."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from frazil.compute.progress import stage, task
+from frazil.data import Index, Map, Real
+from frazil.data.forests import Scorer
+from frazil.segmentation.body import body_of
+from frazil.segmentation.evidence import Survey, survey
+from frazil.segmentation.evolution import Breeder, Effort, evolve
+from frazil.segmentation.fitness import fitness, segment_features
+from frazil.segmentation.forest import predict
+from frazil.segmentation.graph import Grouping
+from frazil.segmentation.painting import nearest_at, paint
+from frazil.segmentation.problem import Knowledge, problem_of
+from frazil.segmentation.symmetry import find_symmetry, symmetrised
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """`labels` is on the map's grid: 0 is solvent, larger segments come first, and mates are neighbours in number."""
+
+    labels: Index
+    pieces: Index
+    """For each labelled voxel, the piece that it lay in during the search."""
+    mate_sets: Index
+    """For each segment, a number that it shares with its symmetry mates."""
+    expected_ious: Real
+    fitness_by_generation: Real
+    """(generations, 2): the best and the mean."""
+
+
+def survey_map(density: Map, level: float, symmetry: str | None, knowledge: Knowledge) -> Survey:
+    """With no `symmetry`, it is detected."""
+    with stage("resampling"):
+        body = body_of(density, level)
+    with stage("symmetry"):
+        group = find_symmetry(body, symmetry, knowledge.allows)
+        body = symmetrised(body, group)
+    with stage("watershed"):
+        return survey(body, group)
+
+
+def segment_map(
+    density: Map, level: float, surveyed: Survey, knowledge: Knowledge, scorer: Scorer, rng: np.random.Generator
+) -> Segmentation:
+    effort, history = Effort(), []
+    with stage("search"), task("Searching", effort.most_generations + 1) as advance:
+        problem = problem_of(surveyed, knowledge, scorer.contact, scorer.merge)
+        for population in evolve(Breeder(problem, rng), partial(fitness, problem, scorer), effort):
+            history.append((population[0].fitness, np.mean([individual.fitness for individual in population])))
+            advance(1)
+    best, order = population[0].grouping, len(surveyed.group)
+    with stage("borders"):
+        labels = paint(surveyed.body, problem.labels(best), density, level)
+        pieces = nearest_at(surveyed.body, problem.labels(Grouping.apart(len(problem.graph))), density, labels > 0)
+    sizes = np.bincount(labels.ravel(), minlength=best.count * order + 1)[1:].reshape(-1, order)
+    ranked = np.arange(sizes.size).reshape(-1, order)[np.argsort(-sizes.sum(axis=1), kind="stable")].ravel()
+    ranked = ranked[sizes.ravel()[ranked] > 0]
+    numbers = np.zeros(sizes.size + 1, np.int32)
+    numbers[ranked + 1] = np.arange(len(ranked)) + 1
+    expected_ious = predict(scorer.fitness, segment_features(problem, best)).clip(0, 1)[ranked // order]
+    mate_sets = np.cumsum(np.diff(ranked // order, prepend=-1) != 0)
+    return Segmentation(numbers[labels], pieces, mate_sets, expected_ious, np.array(history))
