@@ -13,9 +13,9 @@ from frazil.segmentation.body import body_of, level_enclosing
 from frazil.segmentation.euler import EulerTerms
 from frazil.segmentation.evidence import INSIDE, SIZE
 from frazil.segmentation.evolution import Breeder, Effort, evolve, scale_space_judge
-from frazil.segmentation.forest import fit_forest, predict
 from frazil.segmentation.graph import Grouping
 from frazil.segmentation.merging import merged
+from frazil.segmentation.network import fit_network, predict
 from frazil.segmentation.pair_features import shapes
 from frazil.segmentation.pipeline import survey_map
 from frazil.segmentation.problem import Knowledge, Problem
@@ -142,11 +142,11 @@ def test_evolution_climbs_keeps_segments_connected_and_stops_when_it_stalls(prob
         assert problem.graph.joined(np.flatnonzero(problem.graph.within(individual.grouping))).count == problem.count
 
 
-def test_a_forest_learns_a_known_function():
+def test_a_network_learns_a_known_function():
     samples = np.random.default_rng(0).uniform(-1, 1, (4000, 3)).astype(np.float32)
-    targets = samples[:, 0] ** 2 + (samples[:, 2] > 0.3)
-    forest = fit_forest(samples[:3000], targets[:3000], np.ones(3000), 60, 0)
-    assert np.abs(predict(forest, samples[3000:]) - targets[3000:]).mean() < 0.04
+    targets = samples[:, 0] ** 2 + np.abs(samples[:, 2] - 0.3)
+    network = fit_network(samples[:3000], targets[:3000], np.ones(3000), 1e-5, 0)
+    assert np.abs(predict(network, samples[3000:]) - targets[3000:]).mean() < 0.04
 
 
 def test_the_papers_measures_on_a_small_example():

@@ -214,9 +214,9 @@ def test_a_model_in_another_frame_is_refused(files, tmp_path):
         frazil.segment(files / "map.mrc", truth=tmp_path / "far.pdb", out=tmp_path / "out")
 
 
-def test_scorers_of_another_version_or_with_wild_indices_are_refused(tmp_path):
+def test_scorers_of_another_version_or_of_the_wrong_shape_are_refused(tmp_path):
     scorer = load_scorer()
-    wild = dataclasses.replace(scorer.merge, features=np.full_like(scorer.merge.features, 255))
+    wild = dataclasses.replace(scorer.merge, hidden=scorer.merge.hidden[1:])
     write_scorer(tmp_path / "wild.npz", dataclasses.replace(scorer, merge=wild))
     assert (tmp_path / "wild.npz").stat().st_size < 5e6
     np.savez(tmp_path / "newer.npz", format_version=99)
@@ -226,7 +226,7 @@ def test_scorers_of_another_version_or_with_wild_indices_are_refused(tmp_path):
 
 
 def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_path):
-    clusters = dict(a=1, b=1, c=2, d=2, e=3, f=3, g=4, h=4)
+    clusters = {name: place // 2 + 1 for place, name in enumerate("abcdefgh")}
     for seed, name in enumerate(clusters, 1):
         write_model(tmp_path / f"{name}.pdb", uneven_chains(seed))
         if name in "ace":

@@ -12,7 +12,7 @@ import numpy as np
 
 from frazil.compute.progress import stage
 from frazil.data import Index, InputError, Map, Real
-from frazil.data.forests import Scorer
+from frazil.data.scorer import Scorer
 from frazil.formats.chimerax import write_colouring_script
 from frazil.formats.mrc import write_map
 from frazil.formats.scorer import read_scorer
@@ -33,7 +33,7 @@ from frazil.segmentation.truth import agreement
 MOST_SUBUNITS = 999
 _FILES = ["labels.mrc", "segments.seg", "segments.cxc"]
 _SUBUNIT_FILE = re.compile(r"subunit[0-9]{3,}\.mrc")
-_DOUBTFUL_FITNESS = 0.5
+_DOUBTFUL_IOU = 0.55
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +159,7 @@ def _warn(surveyed: Survey, found: Segmentation, knowledge: Knowledge) -> None:
         log.warning("The density falls into %d separate parts, and each is a segment. Try a lower --level.", count)
     if knowledge.subunits and count < knowledge.subunits:
         log.warning("Only %d of the %d subunits asked for have any density.", count, knowledge.subunits)
-    if found.fitness_by_generation[-1, 0] < _DOUBTFUL_FITNESS:
+    if found.expected_ious.mean() < _DOUBTFUL_IOU:
         log.warning("The map shows few borders between subunits. Treat the segments as a guess.")
 
 

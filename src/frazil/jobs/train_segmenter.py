@@ -20,7 +20,7 @@ from frazil.segmentation.truth import subunit_of_atoms
 from frazil.segmentation.validation import summarise, trial
 
 SCORER = "scorer.npz"
-_MOST_MAPS_PER_MODEL = 100
+_MOST_MAPS_PER_MODEL, _MAPS_PER_TEST = 100, 2
 
 MapMaker = Callable[[np.random.Generator], KnownMap]
 
@@ -45,7 +45,7 @@ def train_segmenter(
     exclude
         Names of models, separated by commas, to leave out together with the rest of their clusters.
     maps_per_model
-        How many maps to simulate from each model, spread from 3 to 20 Å.
+        How many maps to simulate from each model, spread from 3 to 20 Å. A held-out model gets at most two.
     held_out
         The share of the clusters to keep for validation.
     """
@@ -57,10 +57,8 @@ def train_segmenter(
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         job.claim([SCORER], [])
         with stage("reading"):
-            lessons, tests = (
-                [maker for entry in entries for maker in _map_makers(entry, maps_per_model)]
-                for entries in (taught, unseen)
-            )
+            lessons = [maker for entry in taught for maker in _map_makers(entry, maps_per_model)]
+            tests = [maker for entry in unseen for maker in _map_makers(entry, min(maps_per_model, _MAPS_PER_TEST))]
         with stage("examples"):
             examples = each_with_rng("examples", lambda make, rng: example_of(make(rng), rng), lessons, simulating)
         scorer = train(examples, learning)

@@ -60,7 +60,7 @@ def fitness_by_generation(best_and_mean: Real) -> Picture:
     axes.plot(best_and_mean, marker=".", label=["best", "mean of the population"])
     axes.xaxis.get_major_locator().set_params(integer=True)
     axes.legend(frameon=False, loc="lower right")
-    return _picture(figure, "Fitness by generation", "The fitness is the matching IoU that the scorer expects.")
+    return _picture(figure, "Fitness by generation", "The search stops when the best fitness stalls.")
 
 
 def method_comparison(ious_by_map: Sequence[Mapping[str, float]]) -> Picture:

@@ -8,7 +8,7 @@ import numpy as np
 from frazil.data import Flags, Index, Real
 from frazil.segmentation.evidence import SAME_SUMMIT, SIZE
 from frazil.segmentation.graph import Graph, Grouping
-from frazil.segmentation.merging import Judge, merge_rounds, merged
+from frazil.segmentation.merging import Judge, merge_rounds, merged, wavering
 from frazil.segmentation.problem import Problem
 
 _CROSSOVER_CHANCE = 0.5
@@ -48,21 +48,12 @@ class Breeder:
     def _keeping(self, kept: Flags) -> Grouping:
         return self.graph.joined(self._surest_first[kept[self._surest_first]])
 
-    def _wavering(self, deviation: float) -> Judge:
-        def judge(graph: Graph) -> Real:
-            return self.judge(graph) + deviation * self.rng.standard_normal(graph.pairs.shape[1])
-
-        return judge
-
-    def _goal(self) -> tuple[int, float]:
-        """Merging goes on to the known count, or else for as long as a join is likely."""
-        return (self.problem.count, -np.inf) if self.problem.count else (1, self.rng.normal(-0.3, 0.7))
-
     def _completed(self, kept: Flags) -> Grouping:
-        return merged(self.graph, self._keeping(kept), self._wavering(1.0), *self._goal())
+        judge = wavering(self.judge, 0.6, self.rng)
+        return merged(self.graph, self._keeping(kept), judge, *self.problem.goal(self.rng))
 
     def founder(self, number: int) -> Grouping:
-        """Founder 0 is the scorer's greedy choice. Others start from a scale-space grouping, and merge with noise."""
+        """Founder 0 is the judge's greedy choice. Others merge with noise, half of them from a scale-space grouping."""
         sums = self.graph.contacts.sums
         shares = sums[:, SAME_SUMMIT] / sums[:, SIZE, None]
         start = Grouping.apart(len(self.graph))
@@ -71,9 +62,8 @@ class Breeder:
             for scale in range(self.rng.integers(shares.shape[1]) + 1):
                 grouped = self._keeping(shares[:, scale] > 0.7)
                 start = grouped if grouped.count >= (self.problem.count or 1) else start
-        judge = self._wavering(self.rng.uniform(0.3, 1.3) if number else 0)
-        goal = self._goal() if number or self.problem.count else (1, 0.0)
-        stages = list(merge_rounds(self.graph, start, judge, *goal, pace=0.3 if number else 0.15))
+        judge = wavering(self.judge, self.rng.uniform(0.2, 0.8) if number else 0, self.rng)
+        stages = list(merge_rounds(self.graph, start, judge, *self.problem.goal(self.rng)))
         self._smaller += [self.graph.within(stage) for stage in stages[len(stages) // 4 :]]
         return stages[-1]
 

@@ -3,15 +3,15 @@
 import numpy as np
 
 from frazil.data import Real
-from frazil.data.forests import Forest, Scorer
+from frazil.data.scorer import Network, Scorer
 from frazil.segmentation.evidence import FIELD_SUMS, INSIDE, SIZE, SURFACE
-from frazil.segmentation.forest import predict
 from frazil.segmentation.graph import Graph, Grouping, Tally
-from frazil.segmentation.pair_features import BOND, CONTACT_FEATURES, MERGE_FEATURES, looseness, shapes
+from frazil.segmentation.network import predict
+from frazil.segmentation.pair_features import BOND, BRIDGES, CONTACT_FEATURES, MERGE_FEATURES, looseness, shapes
 from frazil.segmentation.problem import Problem
 
-PAPER_FEATURES = 5
-FEATURE_COUNTS = {"contact": CONTACT_FEATURES, "merge": MERGE_FEATURES, "fitness": 88, "paper_fitness": PAPER_FEATURES}
+PAPER_FEATURES, _PANEL_IOU = 5, 6
+FEATURE_COUNTS = {"contact": CONTACT_FEATURES, "merge": MERGE_FEATURES, "fitness": 99, "paper_fitness": PAPER_FEATURES}
 
 
 def _likeness(volume: Real, lengths: Real) -> Real:
@@ -39,7 +39,7 @@ def paper_features(problem: Problem, grouping: Grouping) -> Real:
 
 
 def segment_features(problem: Problem, grouping: Grouping) -> Real:
-    """The paper's features, then shape, the evidence along the segment's border, and that within it."""
+    """The paper's features, then agreement with the panel, shape, and the evidence on and within the border."""
     pieces, graph, count = problem.graph, problem.graph.contracted(grouping), grouping.count
     own, paper = graph.regions.sums, paper_features(problem, grouping)
     size, volume, euler = own[:, SIZE], own[:, INSIDE], paper[:, -1]
@@ -54,9 +54,14 @@ def segment_features(problem: Problem, grouping: Grouping) -> Real:
     area, bond = graph.contacts.sums[:, SIZE], graph.contacts.sums[:, BOND]
     is_mate = graph.pairs[0] == graph.pairs[1]
     joinable = np.where(is_mate, -10, problem.judge(graph))
-    scale = np.cbrt(size) ** 2
+    scale, in_panel = np.cbrt(size) ** 2, problem.panel.ious(grouping)
+    costs = [SIZE, INSIDE, *range(BRIDGES.start, BRIDGES.stop), BOND, BOND + 2]
+    usual_costs = 2 * problem.panel.cut[costs] * (size / size.sum())[:, None]
     columns = [
         paper,
+        np.abs(np.log(paper[:, 3] + 0.01)) if problem.count else np.zeros(count),
+        *(in_panel.mean(axis=1), (in_panel**3).mean(axis=1)),
+        np.log((outer[:, costs] + 30) / (usual_costs + 30)),
         np.tile([*problem.setting.texture, *all_outer, volume.std() / volume.mean()], (count, 1)),
         *(size, volume / size, volume / volume.max(), euler / (volume + 1), _likeness(volume, lengths)),
         *(*looseness(spreads, size), lengths[:, 0] / lengths[:, 2], lengths[:, 1] / lengths[:, 2]),
@@ -64,7 +69,7 @@ def segment_features(problem: Problem, grouping: Grouping) -> Real:
         own[:, FIELD_SUMS][:, [0, 2, 5]] / size[:, None],
         outer_means - usual,
         outer_means[:, BOND:],
-        inner_means[:, 7:] - usual[7:],
+        inner_means[:, BOND:] - usual[BOND:],
         boundaries.peaks[:, [0, -1]],
         *(outer[:, BOND] / size, outer[:, BOND] / scale, outer[:, BOND] / (inner[:, BOND] + outer[:, BOND] + 1e-6)),
         *(outer[:, BOND + 1] / size, outer[:, BOND + 2] / size, (inner[:, SIZE] - inner[:, BOND]) / size),
@@ -73,18 +78,25 @@ def segment_features(problem: Problem, grouping: Grouping) -> Real:
     return np.column_stack(columns).astype(np.float32)
 
 
-def fitness_from(problem: Problem, features: Real, forest: Forest) -> float:
-    """The expected matching IoU. Without a count, segments weigh by volume, or crumbs would be worth making."""
-    ious, fractions = predict(forest, features).clip(0, 1), features[:, 2] + 1e-12
+def segment_weights(problem: Problem, features: Real) -> Real:
+    """Without a count, segments weigh by volume, or crumbs would be worth making."""
     if problem.count is None:
-        return float(np.average(ious, weights=fractions))
+        return features[:, 2] / features[:, 2].sum()
+    return np.full(len(features), 1 / max(problem.count, len(features)))
+
+
+def fitness_from(problem: Problem, features: Real, network: Network) -> float:
+    """The mean of the IoU that the network expects and the IoU with the panel. Either alone chooses worse."""
+    ious, fractions = predict(network, features), features[:, 2] + 1e-12
+    if features.shape[1] > PAPER_FEATURES:
+        ious = (ious + features[:, _PANEL_IOU]) / 2
     if problem.expected_angstroms3 is not None:
         # Two sets can have no higher IoU than the ratio of their sizes.
         largest = np.argsort(-fractions)[: problem.count]
         ratios = fractions[largest] / fractions.sum() * problem.volume_angstroms3
         ratios /= problem.expected_angstroms3[: len(largest)]
-        ious = ious[largest] * np.minimum(ratios, 1 / ratios)
-    return float(ious.sum() / max(problem.count, len(features)))
+        ious[largest] -= 1 - np.minimum(ratios, 1 / ratios)
+    return float(ious @ segment_weights(problem, features))
 
 
 def fitness(problem: Problem, scorer: Scorer, grouping: Grouping, paper_only: bool = False) -> float:

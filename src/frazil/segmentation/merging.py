@@ -11,6 +11,10 @@ Judge = Callable[[Graph], Real]
 """The log odds, for each contact, that its two regions belong together."""
 
 
+def wavering(judge: Judge, deviation: float, rng: np.random.Generator) -> Judge:
+    return lambda graph: judge(graph) + deviation * rng.standard_normal(graph.pairs.shape[1])
+
+
 def merge_rounds(
     graph: Graph, start: Grouping, judge: Judge, count: int, lowest_log_odds: float = -np.inf, pace: float = 0.2
 ) -> Iterator[Grouping]:

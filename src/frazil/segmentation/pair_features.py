@@ -6,14 +6,16 @@ import numpy as np
 from scipy import sparse, special
 
 from frazil.data import Real
-from frazil.data.forests import Forest
+from frazil.data.scorer import Network
 from frazil.segmentation.evidence import FIELD_SUMS, INSIDE, SIZE, SURFACE
-from frazil.segmentation.forest import predict
 from frazil.segmentation.graph import Graph, Tally
+from frazil.segmentation.network import predict
 
-CONTACT_FEATURES, MERGE_FEATURES = 65, 82
+CONTACT_FEATURES, MERGE_FEATURES = 65, 100
 BOND = -6
 """The column of a bonded graph's contact sums that holds area times the chance of lying inside a subunit."""
+BRIDGES = slice(-14, BOND)
+"""The columns that count strong bridges of density, such as a chain makes where it passes between two regions."""
 
 _DIFFUSION_STEPS, _DIFFUSION_PROBES = (3, 12, 48), 48
 
@@ -95,6 +97,8 @@ def pair_features(graph: Graph, setting: Setting) -> Real:
         columns += [bond, bond / bonds[a], bond / bonds[b], bond / size[a], bonds[a] / size[a], bonds[b] / size[b]]
         columns += [(bonds[a] + bonds[b] - 2 * bond) / both, means[:, BOND] - rim_means[a, BOND]]
         columns.append(means[:, BOND] - rim_means[b, BOND])
+        bridges, all_bridges = contacts.sums[:, BRIDGES][:, 1::2], boundaries.sums[:, BRIDGES][:, 1::2] + 10
+        columns += [bridges, bridges / all_bridges[a], bridges / all_bridges[b]]
     return np.column_stack(columns).astype(np.float32)
 
 
@@ -118,10 +122,13 @@ def _diffusion_distances(graph: Graph, weights: Real) -> list[Real]:
     return distances
 
 
-def bonded(graph: Graph, setting: Setting, contact: Forest) -> Graph:
+def bonded(graph: Graph, setting: Setting, contact: Network) -> Graph:
     """The graph of cells with the scorer's opinion of each contact as further columns, which merging then pools."""
     log_odds = predict(contact, pair_features(graph, Setting(setting.texture)))
     chance, area = special.expit(log_odds), graph.contacts.sums[:, SIZE]
     per_area = [chance, log_odds, chance**4, *_diffusion_distances(graph, area * chance**3 + 1e-6)]
-    sums = np.column_stack([graph.contacts.sums, area[:, None] * np.column_stack(per_area)])
+    saddles = graph.contacts.peaks
+    excess = np.column_stack([saddles[:, :2] - 1, saddles[:, 1] - 1.8, saddles[:, 2] - 0.5, log_odds - 2, log_odds - 3])
+    bridges = 20 * np.maximum(excess, 0) ** [2, 2, 2, 2, 1, 1]
+    sums = np.column_stack([graph.contacts.sums, bridges, area[:, None] * np.column_stack(per_area)])
     return replace(graph, contacts=Tally(sums, np.column_stack([graph.contacts.peaks, log_odds])))

@@ -7,13 +7,13 @@ import numpy as np
 
 from frazil.compute.progress import stage, task
 from frazil.data import Index, Map, Real
-from frazil.data.forests import Scorer
+from frazil.data.scorer import Scorer
 from frazil.segmentation.body import body_of
 from frazil.segmentation.evidence import Survey, survey
 from frazil.segmentation.evolution import Breeder, Effort, evolve
 from frazil.segmentation.fitness import fitness, segment_features
-from frazil.segmentation.forest import predict
 from frazil.segmentation.graph import Grouping
+from frazil.segmentation.network import predict
 from frazil.segmentation.painting import nearest_at, paint
 from frazil.segmentation.problem import Knowledge, problem_of
 from frazil.segmentation.symmetry import find_symmetry, symmetrised

@@ -6,15 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from frazil.data import Index, Real
-from frazil.data.forests import Forest
+from frazil.data.scorer import Network
+from frazil.segmentation.consensus import Panel
 from frazil.segmentation.euler import EulerTerms
 from frazil.segmentation.evidence import INSIDE, Survey
-from frazil.segmentation.forest import predict
 from frazil.segmentation.graph import Graph, Grouping
-from frazil.segmentation.merging import merged
+from frazil.segmentation.merging import merged, wavering
+from frazil.segmentation.network import predict
 from frazil.segmentation.pair_features import Setting, bonded, pair_features
 
-_FEWEST_PIECES, _PIECES_PER_SUBUNIT, _SMALLEST_MEAN_PIECE_ANGSTROMS3 = 160, 16, 3000.0
+_FEWEST_PIECES, _PIECES_PER_SUBUNIT, _SMALLEST_MEAN_PIECE_ANGSTROMS3 = 100, 14, 4000.0
+_PANEL_NOISE = 0.45
 _OVERSIZE_LOG_ODDS = 12.0
 _MATE_MASS_RATIO = 1.2
 
@@ -40,9 +42,10 @@ class Problem:
 
     survey: Survey
     knowledge: Knowledge
-    merge: Forest
+    merge: Network
     pieces: Grouping
     graph: Graph
+    panel_size: int = 24
 
     @property
     def count(self) -> int | None:
@@ -68,6 +71,17 @@ class Problem:
     def euler_terms(self) -> EulerTerms:
         return EulerTerms.of(self.labels(Grouping.apart(len(self.graph))) * self.survey.body.inside)
 
+    def goal(self, rng: np.random.Generator) -> tuple[int, float]:
+        """Where merging stops: at the known count, or else at the log odds below which a join is unlikely."""
+        return (self.count, -np.inf) if self.count else (1, rng.normal(0, 0.4))
+
+    @cached_property
+    def panel(self) -> Panel:
+        """Segmentations that the merge network finds about equally plausible."""
+        rng, apart = np.random.default_rng(0), Grouping.apart(len(self.graph))
+        judge = wavering(self.judge, _PANEL_NOISE, rng)
+        return Panel([merged(self.graph, apart, judge, *self.goal(rng)) for _ in range(self.panel_size)], self.graph)
+
     def labels(self, grouping: Grouping) -> Index:
         """On the working grid: 1 + the flat number of the segment."""
         turns = self.graph.turns
@@ -86,7 +100,7 @@ def setting_of(survey: Survey, knowledge: Knowledge) -> Setting:
     return Setting(survey.texture, knowledge.subunits and volume / knowledge.subunits)
 
 
-def problem_of(survey: Survey, knowledge: Knowledge, contact: Forest, merge: Forest) -> Problem:
+def problem_of(survey: Survey, knowledge: Knowledge, contact: Network, merge: Network) -> Problem:
     """The surest joins are made once and for all, which bounds the cost of the search."""
     cells = bonded(survey.graph, Setting(survey.texture), contact)
     whole = Problem(survey, knowledge, merge, Grouping.apart(len(cells)), cells)

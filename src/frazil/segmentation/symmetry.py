@@ -15,10 +15,10 @@ from frazil.imaging.symmetry import point_group
 from frazil.segmentation.body import Body, contoured
 from frazil.segmentation.sampling import turned_values
 
-CONVINCING_CORRELATION = 0.7
+CONVINCING_CORRELATION = 0.65
 HIGHEST_DETECTED_FOLD = 24
 _PROMISING_CORRELATION = 0.45
-_CORRELATION_FOR_ORDER = 0.12
+_CORRELATION_FOR_ORDER = 0.2
 """A larger group is preferred while it fits no worse than the best group by this much."""
 _SCANNED_FOLDS, _SCANNED_AXES = (2, 3, 4, 5, 7), 1500
 _POLYHEDRA = {3: "T", 4: "O", 5: "I3"}
@@ -121,7 +121,8 @@ def _likely_axes(probe: _Probe, start: PlacedGroup, folds: tuple[int, ...]) -> I
 def _extended(probe: _Probe, cyclic: PlacedGroup, name: str) -> PlacedGroup:
     """The larger group about the same main axis, at the azimuth that fits best."""
     members = _members(name)
-    off_axis = members[np.abs(members[:, 2, 2] - 1).argmax()]
+    # An oblique member if there is one: a half turn across the main axis of O also fits at the wrong azimuth.
+    off_axis = members[np.abs(members[:, 2, 2] + 0.01).argmin()]
     frames = cyclic.frame @ _turns(np.array([0, 0, 1.0]), np.arange(0, 2 * np.pi / len(cyclic), 0.02))
     scores = probe.correlations(frames @ off_axis @ frames.transpose(0, 2, 1), cyclic)
     return replace(cyclic, name=name, frame=frames[scores.argmax()])

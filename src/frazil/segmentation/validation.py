@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from frazil.data import Real
-from frazil.data.forests import Scorer
+from frazil.data.scorer import Scorer
 from frazil.segmentation.evolution import Breeder, Effort, evolve, scale_space_judge
 from frazil.segmentation.examples import KnownMap
-from frazil.segmentation.fitness import fitness, fitness_from
+from frazil.segmentation.fitness import PAPER_FEATURES, fitness, fitness_from
 from frazil.segmentation.graph import Grouping
 from frazil.segmentation.painting import paint
 from frazil.segmentation.pipeline import survey_map
@@ -55,7 +55,11 @@ def trial(known: KnownMap, scorer: Scorer, rng: np.random.Generator) -> Trial:
         ious |= {name: iou(posed, first[0].grouping), f"{name}_evolved": iou(posed, last[0].grouping)}
     found = candidates(example_on(surveyed, known, knowledge), problem, None, rng)
     scores = [
-        [one.matching_iou, *(fitness_from(problem, one.features, f) for f in (scorer.fitness, scorer.paper_fitness))]
+        [
+            one.matching_iou,
+            fitness_from(problem, one.features, scorer.fitness),
+            fitness_from(problem, one.features[:, :PAPER_FEATURES], scorer.paper_fitness),
+        ]
         for one in found
     ]
     return Trial(ious, np.array(scores))

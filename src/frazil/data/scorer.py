@@ -2,30 +2,31 @@
 
 from dataclasses import dataclass
 
-from frazil.data.arrays import Index, Real
+from frazil.data.arrays import Real
 
 
 @dataclass(frozen=True, eq=False)
-class Forest:
-    """A sum of complete binary trees of one depth, a row each. Node n has the children 2n + 1 and 2n + 2.
+class Network:
+    """x -> [max(z @ hidden, 0), z] @ output, where z is asinh((x - centres) / scales), clipped, followed by a 1.
 
-    A sample goes to the second child where its value of `features[tree, n]` exceeds `thresholds[tree, n]`.
+    With no hidden units it is linear in z.
     """
 
-    features: Index
-    thresholds: Real
-    leaves: Real
+    centres: Real
+    scales: Real
+    hidden: Real
+    output: Real
 
 
 @dataclass(frozen=True)
 class Scorer:
     """What `segment` has learned."""
 
-    contact: Forest
+    contact: Network
     """The log odds that two touching cells lie in one subunit."""
-    merge: Forest
+    merge: Network
     """The same for two regions of any size."""
-    fitness: Forest
+    fitness: Network
     """A segment's IoU with the subunit that it matches best."""
-    paper_fitness: Forest
+    paper_fitness: Network
     """The same, from the paper's features alone."""
