@@ -17,7 +17,8 @@ from frazil.imaging.projection import Projector
 
 _TILE_COLUMNS = 256
 _TILE_ROWS = 128
-_SLICES_FOR_COMPONENTS = 3000
+_SLICES_FOR_COMPONENTS = 1500
+_MOST_COMPONENTS = 160
 _LOST_SHARE = 0.03
 
 
@@ -58,6 +59,23 @@ def _best_shifts(products: Real, shift_log_priors: Real, first: int, scores: Rea
                     choice[column] = np.int32(shift) if better else choice[column]
 
 
+def _principal_axes(rows: Real) -> tuple[Real, Real]:
+    """Energies and directions, the strongest first, by one round of subspace iteration from the rows themselves."""
+    basis = np.linalg.qr(rows.T @ (rows @ rows[:_MOST_COMPONENTS].T))[0]
+    coordinates = rows @ basis
+    energies, turn = np.linalg.eigh(coordinates.T @ coordinates)
+    return energies[::-1], basis @ turn[:, ::-1]
+
+
+def _leading_components(parts: Real) -> Real:
+    """(4, slices, quadrant) -> (4, quadrant, rank)."""
+    energies, axes = map(np.array, zip(*parallel_map(_principal_axes, parts), strict=True))
+    total = float(np.vdot(parts, parts))
+    # The strongest component is mostly the rotational average, which tells no orientation from another.
+    too_few = total - np.cumsum(energies.sum(axis=0)) > _LOST_SHARE * (total - energies.max())
+    return axes[:, :, : 1 + too_few.sum()]
+
+
 class Bank:
     """Entry e is class `e // len(rotations)` at `rotations[e % len(rotations)]`.
 
@@ -72,13 +90,7 @@ class Bank:
 
         sample = np.random.default_rng(0).permutation(self.poses)[:_SLICES_FOR_COMPONENTS]
         parts = self._parity.split(reference.slices(sample, plane)) * gains
-        energies, vectors = map(
-            np.array, zip(*parallel_map(lambda part: np.linalg.eigh(part.T @ part), parts), strict=True)
-        )
-        # The strongest component is mostly the rotational average, which tells no orientation from another.
-        tail = np.cumsum(energies.sum(axis=0))
-        rank = min(1 + int(np.sum(tail > _LOST_SHARE * (tail[-1] - energies.max()))), len(tail))
-        leading = vectors[:, :, -rank:]
+        leading = _leading_components(parts)
         self._image_basis, slice_basis = leading / gains[:, None], leading * gains[:, None]
 
         def compress(tile: slice) -> tuple[Real, Real]:

@@ -18,7 +18,9 @@ from frazil.imaging.projection import Projector
 
 DRAWS = 32
 # Enough signal to single out a pose among some 10⁵: the expected lead of the true one is half of this, in nats.
-_ENOUGH_CHI2 = 60.0
+_ENOUGH_CHI2 = 50.0
+# Where there is less, the local search gathers the last of it more cheaply than a finer grid would.
+_ENOUGH_SHARE = 0.75
 # The finest detail searched, in cycles across the particle. The cost grows with its fifth power.
 _FEWEST_CYCLES, _ENOUGH_CYCLES, _MOST_CYCLES = 5.0, 8.0, 20.0
 _STEP_RADIANS_TIMES_CYCLES = 2.0
@@ -44,7 +46,8 @@ class SearchPlan:
 
 def plan_search(problem: Problem, model: Model, reference: Projector, rows: Index) -> SearchPlan:
     """Search at the lowest resolution that holds enough signal, or at the model's own if none does."""
-    most_cycles = _MOST_CYCLES * len(problem.symmetry) ** 0.2
+    affordable = len(problem.symmetry) ** 0.1
+    most_cycles = _MOST_CYCLES * affordable
     images = model.observe(
         problem, rows[:: 1 + len(rows) // 64], min(model.last_shell, int(most_cycles / problem.diameter_boxes))
     )
@@ -53,7 +56,8 @@ def plan_search(problem: Problem, model: Model, reference: Projector, rows: Inde
     turns = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi, (64, 1))) if model.flat else Rotation.random(64, rng=rng)
     poses = pose_array(turns.as_matrix(), classes=rng.choice(len(reference), 64, p=model.class_shares))
     chi2 = np.cumsum(weights * plane.shell_sums(reference.slices(poses, plane).var(axis=0)))
-    shell = max(int(np.searchsorted(chi2, _ENOUGH_CHI2)), math.ceil(_ENOUGH_CYCLES / problem.diameter_boxes))
+    shell = int(np.searchsorted(chi2, min(_ENOUGH_CHI2, _ENOUGH_SHARE * chi2[-1])))
+    shell = max(shell, math.ceil(_ENOUGH_CYCLES * affordable / problem.diameter_boxes))
     return SearchPlan(min(shell, plane.last_shell), problem.diameter_boxes, chi2, weights)
 
 

@@ -12,7 +12,7 @@ from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.data import Real
 from frazil.imaging.backprojection import Backprojection
-from frazil.maps.fsc import crossing, fsc
+from frazil.maps.fsc import fsc, last_useful_shell
 from frazil.maps.masks import sphere_mask
 
 _JOINED_ANGSTROMS = 40.0
@@ -40,7 +40,7 @@ def half_fsc(problem: Problem, halves: list[Real], last_shell: int) -> Real:
 
 def prior_precisions(curve: Real, half_weights: Real) -> Real:
     """1/τ² up to the last shell with signal. A half map's SSNR is τ² times its weight, and also FSC / (1 - FSC)."""
-    last_shell = max(int(crossing(curve, running=3)) + 1, _FEWEST_SHELLS)
+    last_shell = max(last_useful_shell(curve), _FEWEST_SHELLS)
     trusted = np.clip(curve[: last_shell + 1], 1e-3, 0.999)
     return half_weights[: len(trusted)] * (1 - trusted) / trusted
 

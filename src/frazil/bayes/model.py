@@ -76,7 +76,7 @@ class Model:
 class Step:
     """One round: the particles in `rows` are aligned, globally where `search` says so, and inserted to `last_shell`.
 
-    Without `align`, they keep their poses.
+    Without `align`, they keep their poses. `momentum` is the share of the maps' last change that is added again.
     """
 
     label: str
@@ -85,3 +85,4 @@ class Step:
     last_shell: int
     align: bool = True
     final: bool = False
+    momentum: float = 0.0

@@ -1,7 +1,7 @@
 """The EM loop, and the maps that a finished one hands over."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from frazil.bayes.posteriors import Posteriors
 from frazil.bayes.start import initial_model
 from frazil.compute.progress import stage
 from frazil.data import Poses, Real
+from frazil.maps.resample import resize
 
 
 class Schedule(Protocol):
@@ -52,12 +53,22 @@ def _finish(problem: Problem, step: Step, statistics: Statistics) -> Reconstruct
     return Reconstruction(halves, joined, curve)
 
 
+def _extrapolated(model: Model, previous: Model, momentum: float) -> Model:
+    """EM crawls while posteriors are broad. Aligning to where the maps are heading shortens that (Nesterov)."""
+    if not momentum:
+        return model
+    before = [resize(values, model.maps.shape[-1]) for values in previous.maps.reshape(-1, *previous.maps.shape[2:])]
+    return replace(model, maps=model.maps + np.float32(momentum) * (model.maps - np.reshape(before, model.maps.shape)))
+
+
 def iterate(
     problem: Problem, model: Model, posteriors: Posteriors, schedule: Schedule, rng: np.random.Generator
 ) -> Iterator[Round]:
     """Yield after each round of expectation-maximisation (equations 9-12). `posteriors` is updated in place."""
+    previous = model
     while not (step := schedule.next_step(model, posteriors)).final:
-        model = maximise(problem, model, step, expect(problem, model, step, posteriors, rng))
+        ahead, previous = _extrapolated(model, previous, step.momentum), model
+        model = maximise(problem, model, step, expect(problem, ahead, step, posteriors, rng))
         yield Round(step, model)
     yield Round(step, model, _finish(problem, step, expect(problem, model, step, posteriors, rng)))
 

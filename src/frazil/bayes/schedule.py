@@ -5,7 +5,7 @@ import numpy as np
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.posteriors import Posteriors
 from frazil.data import Flags, Index
-from frazil.maps.fsc import crossing
+from frazil.maps.fsc import last_useful_shell
 
 MAX_ROUNDS = 60
 _FIRST_SUBSET = 1000
@@ -13,6 +13,7 @@ _SUBSET_GROWTH = 3
 _GAIN_TO_STAY_IN_SUBSET = 0.08
 _GAIN_TO_GO_ON = 0.004
 _SPARE_SHELLS = 8
+_MOST_MOMENTUM = 0.8
 _PROBE_SHARE, _FEWEST_PROBES = 0.04, 100
 _JUMP_RADIANS = np.radians(10)
 _JUMPS_TO_SEARCH_ALL = 0.04
@@ -48,7 +49,7 @@ class RefinementSchedule:
         if self._last is not None:
             assert model.fsc is not None
             curve = model.fsc[0]
-            self._qualities.append(float(np.clip(curve[: int(crossing(curve, running=3)) + 2], 0, 1).sum()))
+            self._qualities.append(float(np.clip(curve[: last_useful_shell(curve) + 1], 0, 1).sum()))
             final = self._advance(posteriors)
         rows = self._order[: self._size]
         search = self._to_search(rows, posteriors, final)
@@ -56,12 +57,16 @@ class RefinementSchedule:
         if not final:
             leaping = self._rounds_at_size == 0 or self._gain() > _GAIN_TO_STAY_IN_SUBSET
             last_shell = min(last_shell, model.last_shell + max(_SPARE_SHELLS, model.last_shell // 3 * leaping))
+        doubt = 1 - float(posteriors.best["weight"][rows].mean())
+        momentum = min(_MOST_MOMENTUM, 3 * doubt) if self._rounds_at_size >= 2 else 0.0
         label = "Final round" if final else f"Round {len(self._qualities) + 1}"
-        self._last = Step(label, rows, search, last_shell, final=final)
+        self._last = Step(label, rows, search, last_shell, final=final, momentum=momentum)
         return self._last
 
-    def _gain(self) -> float:
-        return self._qualities[-1] / max(self._qualities[:-1]) - 1 if len(self._qualities) > 1 else np.inf
+    def _gain(self, rounds: int = 1) -> float:
+        """Per round, of the best of the last few over the best before them."""
+        before, since = self._qualities[:-rounds], self._qualities[-rounds:]
+        return (max(since) / max(before) - 1) / rounds if before else np.inf
 
     def _jump_share(self, posteriors: Posteriors) -> float:
         """Of the particles that were searched only as a check, the share that found a better pose elsewhere."""
@@ -75,7 +80,9 @@ class RefinementSchedule:
             if self._gain() < _GAIN_TO_STAY_IN_SUBSET:
                 self._size, self._rounds_at_size = self._fit(self._size * _SUBSET_GROWTH), 0
             return False
-        self.converged = self._rounds_at_size >= 2 and self._gain() < _GAIN_TO_GO_ON
+        # While many poses are in doubt, the FSC is noisy and can pause before it climbs again.
+        patience = 3 if posteriors.best["weight"].mean() < _SURE_WEIGHT else 1
+        self.converged = self._rounds_at_size > patience and self._gain(patience) < _GAIN_TO_GO_ON
         return self.converged or len(self._qualities) >= MAX_ROUNDS
 
     def _to_search(self, rows: Index, posteriors: Posteriors, final: bool) -> Flags:

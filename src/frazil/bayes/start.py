@@ -27,7 +27,7 @@ _DECISIVE_NATS = 12.0
 
 def blurred_reference(values: Real, last_radius: float) -> Real:
     """Low-passed, with solvent at 0 and the molecule positive, on the input's grid."""
-    blurred = low_pass(values / np.abs(values).max(), last_radius)
+    blurred = low_pass(values / np.abs(values).max(), last_radius, edge_share=0.1)
     blurred -= solvent_level(blurred)
     return blurred if (blurred**3).sum() >= 0 else -blurred
 

@@ -50,8 +50,8 @@ def filtered(spectrum: Complex, gains: Real) -> Complex:
     return spectrum * fine.astype(np.float32).take((8 * radius + 0.5).astype(np.int32), mode="clip")
 
 
-def low_pass(values: Real, last_radius: float) -> Real:
-    """Fade from 3/4 of a radius, in cycles per box, so that nothing at all is left beyond it."""
+def low_pass(values: Real, last_radius: float, edge_share: float = 0.25) -> Real:
+    """Nothing at all is left beyond this radius, in cycles per box. The fade takes the share `edge_share` of it."""
     spectrum = transform(values)
-    edge = np.clip(4 * radii(spectrum.shape) / np.float32(last_radius) - 3, 0, 1)
+    edge = np.clip((radii(spectrum.shape) / np.float32(last_radius) - 1) / np.float32(edge_share) + 1, 0, 1)
     return inverse(spectrum * (1 + np.cos(np.float32(np.pi) * edge)) / 2)

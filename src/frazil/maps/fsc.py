@@ -26,13 +26,21 @@ def fsc(first: Real, second: Real) -> Real:
     return spectral_correlation(fourier.transform(first), fourier.transform(second))
 
 
-def crossing(curve: Real, threshold: float = GOLD_STANDARD, running: int = 2) -> float:
-    """The radius, in shells and at least 1, where the curve first stays below a threshold for `running` shells."""
-    below = np.append(curve < threshold, [True] * running)
-    first = int(np.argmax(np.convolve(below, np.ones(running), "valid") == running))
-    if first in (0, len(curve)):
+def crossing(curve: Real, threshold: float = GOLD_STANDARD, recovery: float = 0.5) -> float:
+    """The radius, in shells and at least 1, where the curve first falls below a threshold.
+
+    A dip, as at a zero that all CTFs share, is passed over if either of the next two shells reaches `recovery`.
+    """
+    padded = np.append(curve, [-1, -1, -1])
+    first = int(np.argmax((padded[:-2] < threshold) & (np.maximum(padded[1:-1], padded[2:]) < recovery)))
+    if first in (0, len(curve)) or curve[first - 1] < threshold:
         return max(first - 1.0, 1.0)
     return max(first - 1 + float((curve[first - 1] - threshold) / (curve[first - 1] - curve[first])), 1.0)
+
+
+def last_useful_shell(curve: Real) -> int:
+    """Where the signal ends for good. This is more lenient than `crossing`, and is never reported."""
+    return min(int(crossing(curve, recovery=GOLD_STANDARD)) + 1, len(curve) - 1)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,138 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import mrcfile
+import numpy as np
+import pytest
+from helpers import rewrite
+
+import frazil
+from frazil.cli import display, main
+from frazil.jobs import SYNOPSES
+
+COMMAND = Path(sys.executable).with_name("frazil")
+
+
+def refusal(capsys, *arguments):
+    assert main([str(argument) for argument in arguments]) == 1
+    message = capsys.readouterr().err
+    assert "Round 1" not in message
+    return message.splitlines()[-1]
+
+
+def test_the_demo_runs_from_the_installed_command(tmp_path):
+    done = subprocess.run([COMMAND, "demo"], cwd=tmp_path, capture_output=True, text=True, check=True)
+    places = dict(line.split(": ") for line in done.stdout.splitlines()[1:])
+    assert mrcfile.validate(tmp_path / places["Map"])
+    assert "\x1b" not in done.stderr
+    summary = json.loads((tmp_path / places["Report"]).with_name("summary.json").read_text())
+    assert summary["against_resolution_angstroms"] < min(7.5, 1.1 * summary["resolution_angstroms"])
+
+
+def test_a_terminal_gets_a_bar_with_time_remaining(truth, tmp_path):
+    terminal, its_other_end = pty.openpty()
+    arguments = [COMMAND, "simulate", truth, "-n", "50", "-o", tmp_path]
+    subprocess.run(arguments, stderr=its_other_end, check=True, env=os.environ | {"TERM": "xterm"})
+    shown = os.read(terminal, 65536).decode()
+    assert "Simulating" in shown
+    assert "━" in shown
+    assert "0:00:00" in shown
+
+
+def test_a_log_gets_lines_with_time_remaining(truth, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)
+    assert main(["simulate", str(truth), "-n", "1300", "-o", str(tmp_path)]) == 0
+    assert "Simulating: 50%, 0:00:0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", SYNOPSES)
+def test_every_command_is_a_function_with_help(name, capsys):
+    assert getattr(frazil, name).__doc__.startswith(SYNOPSES[name])
+    assert main([name, "--help"]) == 0
+    assert f"frazil {name}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--sym", "Q4"], "Unknown symmetry 'Q4'"),
+        (["--diameter", "900"], "box's 160 Å"),
+        (["--diameter", "nan"], "--diameter is nan"),
+        (["--initial-resolution", "0"], "--initial-resolution"),
+        (["--mask", "absent.mrc"], "absent.mrc: No such file"),
+        (["--seed", "-1"], "--seed"),
+    ],
+)
+def test_bad_options_are_refused_before_the_work(truth, simulated, tmp_path, capsys, options, said):
+    assert said in refusal(
+        capsys, "refine", simulated / "particles.star", "--ref", truth, "-o", tmp_path / "job", *options
+    )
+    assert not (tmp_path / "job").exists()
+
+
+def with_value(label, value):
+    def change(rows, _):
+        rows[label] = rows[label].astype(object)
+        rows.loc[2, label] = value(rows.loc[2, label]) if callable(value) else value
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (with_value("rlnDefocusU", "lots"), "row 3: rlnDefocusU is 'lots'"),
+        (with_value("rlnDefocusV", -999), "row 3: rlnDefocusV -999.000000 means unset"),
+        (with_value("rlnOpticsGroup", 4), "row 3: rlnOpticsGroup 4 is not in data_optics"),
+        (with_value("rlnImageName", "1@gone.mrcs"), "row 3: the stack gone.mrcs was not found. Tried"),
+        (with_value("rlnImageName", lambda name: name.replace("000003", "0")), "run from 1 to 600"),
+        (with_value("rlnImageName", lambda name: name.replace("000003", "601")), "run from 1 to 600"),
+        (lambda rows, _: rows.drop(columns="rlnDefocusU"), "no rlnDefocusU"),
+        (lambda rows, _: rows.assign(rlnRandomSubset=1), "rlnRandomSubset is 1 in every row"),
+        (lambda rows, _: rows[:5], "lists 5 particles"),
+    ],
+)
+def test_bad_particles_are_refused_by_file_and_row(truth, simulated, tmp_path, capsys, change, said):
+    star = rewrite(simulated / "particles.star", tmp_path / "bad.star", change)
+    message = refusal(capsys, "refine", star, "--ref", truth, "-o", tmp_path / "job")
+    assert said in message
+    assert "bad.star" in message
+
+
+def test_a_short_stack_is_refused_and_described(truth, simulated, tmp_path, capsys):
+    (tmp_path / "particles.star").write_bytes((simulated / "particles.star").read_bytes())
+    (tmp_path / "particles.mrcs").write_bytes((simulated / "particles.mrcs").read_bytes()[:-7000])
+    assert "598 of its 600" in refusal(capsys, "reconstruct", tmp_path / "particles.star", "-o", tmp_path / "job")
+    described = frazil.info(tmp_path / "particles.star")
+    assert described.facts["particles"] == 600
+    assert "598 of its 600" in described.problems[0]
+
+
+def test_results_and_inputs_are_not_overwritten(truth, simulated, tmp_path, capsys):
+    arguments = ["reconstruct", simulated / "particles.star", "-o", tmp_path]
+    assert main(list(map(str, arguments))) == 0
+    before = (tmp_path / "half1.mrc").read_bytes()
+    assert "--overwrite" in refusal(capsys, *arguments, "--seed", 1)
+    assert (tmp_path / "half1.mrc").read_bytes() == before
+    assert main([*map(str, arguments), "--seed", "1", "--overwrite"]) == 0
+    assert (tmp_path / "half1.mrc").read_bytes() != before
+    beside_input = ["refine", simulated / "particles.star", "--ref", truth, "-o", simulated.folder, "--overwrite"]
+    assert "would replace the input" in refusal(capsys, *beside_input)
+
+
+def test_one_half_given_twice_is_refused(refined, tmp_path, capsys):
+    assert "same map" in refusal(capsys, "postprocess", refined / "half1.mrc", refined / "half1.mrc", "-o", tmp_path)
+
+
+def test_the_report_stands_alone_and_keeps_names_as_text(simulated, refined, tmp_path):
+    page = refined.report.read_text()
+    assert all(title in page for title in ("Fourier shell correlation", "Central slices", "Distribution of views"))
+    assert "http" not in page.replace("base64", "").split("data:")[0]
+    assert page.count("<img") == page.count('src="data:image/png')
+    named = frazil.reconstruct(simulated / "particles.star", out=tmp_path / "<script>x")
+    assert "<script>" not in named.report.read_text()
+    assert np.isfinite(mrcfile.read(named / "map.mrc")).all()
