@@ -85,7 +85,7 @@ def test_search_agrees_with_the_exhaustive_posterior(rng, chi2, symmetry):
     found, images, reference = search(problem, model, rng)
     grid = pose_array(Rotation.random(30_000, rng=rng).as_matrix())
     joint = exhaustive(images, reference, grid)
-    errors = found.log_evidence() - logsumexp(joint, axis=1)
+    errors = found.log_evidence - logsumexp(joint, axis=1)
     # The log of a sampled sum falls short of the log of the sum, here by about half a nat in twenty.
     assert -0.04 * chi2 / 2 - 0.1 < errors.mean() < 0.1
     assert np.abs(errors).max() < 2
@@ -108,7 +108,7 @@ def test_in_plane_classes_get_their_exhaustive_weights(rng):
     ours = np.zeros((40, 3))
     np.add.at(ours, (found.poses["image"], found.poses["class_index"]), found.poses["weight"])
     assert np.abs(ours - exact).mean() < 0.05
-    assert np.abs(found.log_evidence() - logsumexp(joint, axis=1)).mean() < 0.5
+    assert np.abs(found.log_evidence - logsumexp(joint, axis=1)).mean() < 0.5
     assert (found.poses["rotation"][:, 2, 2] == 1).all()
 
 

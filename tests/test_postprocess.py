@@ -70,7 +70,7 @@ def test_bfactor_mask_and_model_agreement(rng, tmp_path):
     assert len(star["fsc"]["rlnFourierShellCorrelationCorrected"]) == BOX // 2 + 1
 
     given = frazil.postprocess(*halves, mask=job / "mask.mrc", bfactor=0, out=tmp_path / "given")
-    assert correlation(given / "map.mrc", values) > 0.97
+    assert correlation(given / "map.mrc", values) > correlation(halves[0], values) + 0.1
 
 
 def test_local_resolution_tells_a_blurred_side_from_a_sharp_one(rng, tmp_path):

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from frazil.bayes.global_search import GlobalSearch, SearchPlan, plan_search
-from frazil.bayes.local_search import Modes, PosePrior, climb
+from frazil.bayes.local_search import Found, PosePrior, climb
+from frazil.bayes.modes import Modes, run_starts
 from frazil.bayes.model import Model, Problem
 from frazil.data import Index, Real
 from frazil.imaging.observations import Observations
@@ -17,6 +18,11 @@ _CELL_WIDTH_STEPS = 0.5
 _SHELL_GROWTH = 1.6
 
 
+def reference_of(problem: Problem, model: Model, half: int, last_shell: int) -> Projector:
+    maps = np.stack([resize(values, problem.grid_size(last_shell)) for values in model.maps[half]])
+    return Projector(maps * problem.support_on(maps.shape[1:]), problem.oversampling)
+
+
 class Aligner:
     """Aligns the particles of one half set.
 
@@ -26,33 +32,53 @@ class Aligner:
 
     def __init__(self, problem: Problem, model: Model, half: int, rows: Index) -> None:
         self._problem, self._model = problem, model
-        size = problem.grid_size(model.last_shell)
-        maps = np.stack([resize(values, size) for values in model.maps[half]])
-        self.reference = Projector(maps * problem.support(maps.shape[1:]), problem.oversampling)
+        self.reference = reference_of(problem, model, half, model.last_shell)
         self.plan: SearchPlan = plan_search(problem, model, self.reference, rows)
         cell_radians = _CELL_WIDTH_STEPS * self.plan.step_radians(self.plan.last_shell)
-        self._prior = PosePrior(cell_radians, model.shift_deviation_boxes, problem.symmetry, model.flat)
+        free = np.array([not model.flat, not model.flat, True, True, True]) & (not problem.fixed_poses)
+        self._prior = PosePrior(cell_radians, model.shift_deviation_boxes, problem.symmetry, free)
         self._search: GlobalSearch | None = None
 
     def prepare_search(self, rng: np.random.Generator) -> None:
         self._search = GlobalSearch(self._problem, self._model, self.reference, self.plan, self.plan.last_shell, rng)
 
-    def refine(self, images: Observations, known: PoseArray, rng: np.random.Generator) -> Modes:
+    def refine(self, images: Observations, known: PoseArray, rng: np.random.Generator) -> Found:
         """Near the known modes only."""
-        log_priors = np.log(self._model.class_shares[known["class_index"]] + 1e-30)
-        return self._climb(images, known, log_priors, [self._model.last_shell], rng)
+        starts, last = self._in_every_class(known), self._model.last_shell
+        log_priors = np.log(self._model.class_shares[starts["class_index"]] + 1e-30)
+        return self._climb(images, self._modes(starts, log_priors, known), [last], rng)
 
-    def search(self, images: Observations, known: PoseArray, rng: np.random.Generator) -> Modes:
+    def search(self, images: Observations, known: PoseArray, rng: np.random.Generator) -> Found:
         """Over all poses. Known modes compete too, as one cell each."""
         assert self._search is not None, "call prepare_search first"
-        starts, log_priors = self._search.draw(images, rng)
+        drawn, log_priors = self._search.draw(images, rng)
+        starts = np.append(drawn, self._in_every_class(known))
+        log_priors = np.append(log_priors, self._search.cell_log_priors[starts["class_index"][len(drawn) :]])
         first, last = self.plan.last_shell, self._model.last_shell
         levels = math.ceil(math.log(last / first, _SHELL_GROWTH))
         shells = [first, *np.rint(np.geomspace(first, last, levels + 1)).astype(int).tolist()]
-        log_priors = np.append(log_priors, self._search.cell_log_priors[known["class_index"]])
-        return self._climb(images, np.append(starts, known), log_priors, shells, rng)
+        return self._climb(images, self._modes(starts, log_priors, known), shells, rng)
 
-    def _climb(
-        self, images: Observations, starts: PoseArray, log_priors: Real, shells: list[int], rng: np.random.Generator
-    ) -> Modes:
-        return climb(Modes.start(starts, log_priors, shells[-1] + 1), images, self.reference, shells, self._prior, rng)
+    def _climb(self, images: Observations, modes: Modes, shells: list[int], rng: np.random.Generator) -> Found:
+        own_fit = self._model.own_fit_nats
+        if own_fit is None:
+            own_fit = np.zeros((len(self.reference), shells[-1] + 1))
+        return climb(modes, images, self.reference, own_fit, shells, self._prior, rng)
+
+    def _in_every_class(self, known: PoseArray) -> PoseArray:
+        """3D classes share a frame, so an image's best pose is also a start in the classes where it has none."""
+        if self._model.flat or not len(known):
+            return known
+        best = known[run_starts(known["image"])]
+        lacking = np.ones((len(best), len(self.reference)), bool)
+        lacking[np.searchsorted(best["image"], known["image"]), known["class_index"]] = False
+        sources, classes = np.nonzero(lacking)
+        copies = best[sources]
+        copies["class_index"] = classes
+        return np.append(known, copies)
+
+    def _modes(self, starts: PoseArray, log_priors: Real, known: PoseArray) -> Modes:
+        """The known modes say how much of each image is in each map."""
+        shares = np.zeros((starts["image"].max() + 1, len(self.reference)), np.float32)
+        np.maximum.at(shares, (known["image"], known["class_index"]), known["weight"])
+        return Modes.start(starts, log_priors, shares[starts["image"], starts["class_index"]])

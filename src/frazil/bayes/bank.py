@@ -5,6 +5,8 @@ change the parts' signs, so four products of a quarter of the length give four s
 leading principal components.
 """
 
+import math
+
 import numpy as np
 
 from frazil.compute.jit import kernel
@@ -16,7 +18,8 @@ from frazil.imaging.poses import pose_array
 from frazil.imaging.projection import Projector
 
 _TILE_COLUMNS = 256
-_TILE_ROWS = 128
+_TILE_ROWS = 192
+_SCORES_AT_ONCE = 2**16
 _SLICES_FOR_COMPONENTS = 1500
 _MOST_COMPONENTS = 160
 _LOST_SHARE = 0.03
@@ -34,11 +37,31 @@ class _Parity:
         self.mirror_signs = np.where(kx == 0, -1, 1).astype(np.float32)
         self.norms = np.where(self.mirrors == self.pixels, 0.5, 0.5**0.5).astype(np.float32)
 
-    def split(self, spectra: Complex) -> Real:
+    def paired(self, spectra: Complex) -> Real:
+        """(n, pixels) -> (n, 4, quadrant): the real and imaginary part of each pixel, then of its mirror image."""
         own, mirrored = spectra.take(self.pixels, axis=1), spectra.take(self.mirrors, axis=1)
-        imaginary = mirrored.imag * self.mirror_signs
-        parts = [own.real + mirrored.real, own.imag + imaginary, own.real - mirrored.real, own.imag - imaginary]
-        return np.stack(parts) * self.norms
+        return np.stack([own.real, own.imag, mirrored.real, mirrored.imag * self.mirror_signs], axis=1)
+
+    def split(self, spectra: Complex, paired_factors: Real | None = None, chosen: Index | None = None) -> Real:
+        """With factors, each spectrum gives a row for each of its `chosen` ones, (n, shifts), multiplied in."""
+        if paired_factors is None or chosen is None:
+            paired_factors, chosen = self.paired(np.ones_like(spectra[:1])), np.zeros((len(spectra), 1), np.intp)
+        parts = np.empty((4, chosen.size, len(self.pixels)), np.float32)
+        _parity_parts(self.paired(spectra) * self.norms, paired_factors, chosen, parts)
+        return parts
+
+
+@kernel
+def _parity_parts(spectra: Real, factors: Real, chosen: Index, parts: Real) -> None:
+    for image in range(len(chosen)):
+        for shift in range(chosen.shape[1]):
+            s, f, row = spectra[image], factors[chosen[image, shift]], image * chosen.shape[1] + shift
+            for j in range(s.shape[1]):
+                own, mirrored = s[0, j] * f[0, j] - s[1, j] * f[1, j], s[2, j] * f[2, j] - s[3, j] * f[3, j]
+                parts[0, row, j], parts[2, row, j] = own + mirrored, own - mirrored
+            for j in range(s.shape[1]):
+                own, mirrored = s[0, j] * f[1, j] + s[1, j] * f[0, j], s[2, j] * f[3, j] + s[3, j] * f[2, j]
+                parts[1, row, j], parts[3, row, j] = own + mirrored, own - mirrored
 
 
 @kernel
@@ -82,8 +105,9 @@ class Bank:
     `typical_weights` is the mean of transfer² in each shell. It says which components matter.
     """
 
-    def __init__(self, reference: Projector, rotations: Real, plane: Plane, typical_weights: Real) -> None:
-        self.rotations, self.plane, self._parity = rotations, plane, _Parity(plane)
+    def __init__(self, reference: Projector, rotations: Real, shifts: Real, plane: Plane, typical_weights: Real) -> None:
+        self.plane, self._parity = plane, _Parity(plane)
+        self._shift_factors = self._parity.paired(plane.shift_factors(shifts))
         classes = np.arange(len(reference)).repeat(len(rotations))
         self.poses = pose_array(np.tile(rotations, (len(reference), 1, 1)), classes=classes)
         gains = np.sqrt(typical_weights[plane.shells[self._parity.pixels]] + 1e-30).astype(np.float32)
@@ -102,25 +126,26 @@ class Bank:
         self._components, powers = zip(*parallel_map(compress, self._tiles), strict=True)
         self._shell_powers = np.concatenate(powers).T
 
-    def images_at_once(self, shifts: int) -> int:
-        return max(_TILE_ROWS // shifts, 1)
+    def images_at_once(self) -> int:
+        return max(_SCORES_AT_ONCE // len(self.poses), 16)
 
-    def scores(self, images: Observations, rows: slice, shift_factors: Complex, log_priors: Real) -> tuple[Real, Index]:
+    def scores(self, images: Observations, rows: slice, chosen: Index, log_priors: Real) -> tuple[Real, Index]:
         """Log-likelihood plus log prior at the best shift, and which shift that is: both (images, variants, entries).
 
-        `shift_factors` is (images, shifts, pixels) and `log_priors` is (images, shifts).
+        Each image is tried at its `chosen` shifts, (images, shifts), which have these `log_priors`.
         """
-        pixels = len(self.plane)
+        pixels, shifts = len(self.plane), chosen.shape[1]
         transfer = images.transfer[rows, :pixels]
-        shifted = (transfer * images.spectra[rows, :pixels])[:, None] * shift_factors
-        features = self._parity.split(shifted.reshape(-1, pixels)) @ self._image_basis
+        weighted = transfer * images.spectra[rows, :pixels]
         scores = np.empty((len(transfer), 4, len(self.poses)), np.float32)
         choices = np.empty(scores.shape, np.int32)
-        buffer = np.empty(4 * features.shape[1] * _TILE_COLUMNS, np.float32)
-        for tile, components in zip(self._tiles, self._components, strict=True):
-            shape = (4, features.shape[1], components.shape[2])
-            products = np.matmul(features, components, out=buffer[: shape[0] * shape[1] * shape[2]].reshape(shape))
-            _best_shifts(products, log_priors, tile.start, scores, choices)
+        buffer = np.empty(4 * max(_TILE_ROWS, shifts) * _TILE_COLUMNS, np.float32)
+        for some in runs(len(transfer), _TILE_ROWS // shifts):
+            features = self._parity.split(weighted[some], self._shift_factors, chosen[some]) @ self._image_basis
+            for tile, components in zip(self._tiles, self._components, strict=True):
+                shape = (4, features.shape[1], components.shape[2])
+                products = np.matmul(features, components, out=buffer[: math.prod(shape)].reshape(shape))
+                _best_shifts(products, log_priors[some], tile.start, scores[some], choices[some])
         # Astigmatism is averaged out of the prediction's power here. The local search puts it back.
         weights = self.plane.shell_sums(transfer**2) / self.plane.shell_sizes.astype(np.float32)
         scores -= (weights / 2 @ self._shell_powers)[:, None]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from frazil.bayes.alignment import Aligner
-from frazil.bayes.local_search import Modes
+from frazil.bayes.local_search import Found
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.posteriors import Posteriors
 from frazil.bayes.quadrature import quadrature
@@ -29,14 +29,16 @@ class Statistics:
     cross: Real
     power: Real
     class_weights: Real
+    class_fit_nats: Real
     squared_shifts: Real
 
-    def add(self, groups: Index, found: Modes) -> None:
+    def add(self, groups: Index, found: Found) -> None:
         poses = found.poses
         weights = poses["weight"].astype(float)
         np.add.at(self.cross, groups[poses["image"]], weights[:, None] * found.cross)
         np.add.at(self.power, groups[poses["image"]], weights[:, None] * found.power)
-        np.add.at(self.class_weights, poses["class_index"], weights)
+        fit_nats = found.cross - found.power / 2 - found.own_fit_nats
+        np.add.at(self.class_fit_nats, poses["class_index"], weights[:, None] * fit_nats)
         self.squared_shifts[:] += weights @ (poses["shift"] ** 2 + found.variances[:, 3:])
 
 
@@ -64,7 +66,7 @@ def _batches(problem: Problem, step: Step, posteriors: Posteriors, rng: np.rando
 
 
 def _drift(problem: Problem, model: Model, rows: Index, aligners: list[Aligner]) -> Real:
-    if len(aligners) != 2:
+    if len(aligners) != 2 or problem.fixed_poses:
         return np.zeros(6)
     like = model.observe(problem, rows[:32], model.last_shell)
     return motion_between(aligners[0].reference, aligners[1].reference, like, problem.symmetry)
@@ -83,17 +85,18 @@ def expect(problem: Problem, model: Model, step: Step, posteriors: Posteriors, r
     grid = Grid.of(problem.grid_size(step.last_shell), 2.0 if step.final else problem.oversampling, model.flat)
     sums = Backprojection(grid, step.last_shell, halves, classes)
     cross, power = np.zeros((2, len(model.scales), model.last_shell + 1))
-    statistics = Statistics(sums, cross, power, np.zeros(classes), np.zeros(2))
+    statistics = Statistics(sums, cross, power, np.zeros(classes), np.zeros((classes, model.last_shell + 1)), np.zeros(2))
 
-    def process(batch: _Batch) -> tuple[Insertion, Modes | None]:
+    def process(batch: _Batch) -> tuple[Insertion, Found | None]:
         images, known = model.observe(problem, batch.rows, step.last_shell), posteriors.of_batch(batch.rows)
         if not step.align:
             return (batch.half, images, known), None
         aligner = aligners[batch.half]
         found = (aligner.search if batch.search else aligner.refine)(images, known, batch.rng)
-        found.poses = moved(found.poses, drift * (0.5 - batch.half))
+        if drift.any():
+            found.poses = moved(found.poses, drift * (0.5 - batch.half))
         posteriors.update(batch.rows, found, problem.symmetry)
-        points = quadrature(found, 4 if step.final else 2, model.flat, batch.rng)
+        points = quadrature(found, 4 if step.final else 2, batch.rng)
         return (batch.half, images, points), found
 
     with task(step.label, len(step.rows)) as advance:
@@ -101,6 +104,8 @@ def expect(problem: Problem, model: Model, step: Step, posteriors: Posteriors, r
             with stage("alignment"):
                 insertions, findings = zip(*parallel_map(process, batches[run]), strict=True)
                 for batch, found in zip(batches[run], findings, strict=True):
+                    modes = posteriors.of_batch(batch.rows)
+                    np.add.at(statistics.class_weights, modes["class_index"], modes["weight"])
                     if found is not None:
                         statistics.add(problem.spectra.groups[batch.rows], found)
             with stage("backprojection"):

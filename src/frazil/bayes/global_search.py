@@ -94,17 +94,16 @@ class GlobalSearch:
     ) -> None:
         plane = problem.spectra.plane.up_to(shell)
         rotations = orientations(plan.step_radians(shell), problem.symmetry, model.flat, rng)
-        self._bank = Bank(reference, rotations, plane, plan.typical_weights)
+        self._spacing = 1 / (_SHIFTS_PER_CYCLE * max(shell, 2))
+        reach = min(_SHIFT_REACH_DEVIATIONS * model.shift_deviation_boxes, problem.diameter_boxes / 3)
+        self._shifts = shift_lattice(self._spacing, reach + self._spacing / 4)
+        self._bank = Bank(reference, rotations, self._shifts, plane, plan.typical_weights)
         self._variants = 2 if model.flat else 4
         self.cell_log_priors = np.log(model.class_shares / (self._variants * len(rotations)) + 1e-30)
         self._log_priors = self.cell_log_priors[self._bank.poses["class_index"]].astype(np.float32)
         # A pose between grid points scores less than it should, so the draws are spread wider than the posterior.
         self._temperature = math.hypot(1, _GRID_ERROR_SHARE * plan.chi2[shell])
 
-        self._spacing = 1 / (_SHIFTS_PER_CYCLE * max(shell, 2))
-        reach = min(_SHIFT_REACH_DEVIATIONS * model.shift_deviation_boxes, problem.diameter_boxes / 3)
-        self._shifts = shift_lattice(self._spacing, reach + self._spacing / 4)
-        self._shift_factors = plane.shift_factors(self._shifts)
         self._shift_log_priors = (-((self._shifts / model.shift_deviation_boxes) ** 2).sum(axis=1) / 2).astype(
             np.float32
         )
@@ -117,9 +116,10 @@ class GlobalSearch:
         if self._coarser is None:
             return np.broadcast_to(np.arange(len(self._shifts)), (count, len(self._shifts)))
         hints = self._coarser.draw(images, rng)[0]
-        gaps = ((hints["shift"][:, None] - self._shifts) ** 2).sum(axis=2) / self._spacing**2
-        firsts = np.searchsorted(hints["image"], np.arange(count))
-        votes = np.add.reduceat(hints["weight"][:, None] * np.exp(-gaps / 3), firsts)
+        places, place = np.unique(hints["shift"].copy().view(np.int64), return_inverse=True)
+        tallies = np.bincount(hints["image"] * len(places) + place.ravel(), hints["weight"], count * len(places))
+        gaps = ((places.view(np.float32).reshape(-1, 1, 2) - self._shifts) ** 2).sum(axis=2) / self._spacing**2
+        votes = tallies.reshape(count, -1) @ np.exp(-gaps / 3)
         return np.argsort(-votes, axis=1, kind="stable")[:, :_MOST_SHIFTS]
 
     def draw(self, images: Observations, rng: np.random.Generator) -> tuple[PoseArray, Real]:
@@ -127,9 +127,9 @@ class GlobalSearch:
         tried = self._shifts_to_try(images, rng)
         drawn, shifts = np.zeros((2, len(tried), DRAWS), np.intp)
         log_chances = np.zeros(drawn.shape)
-        for rows in runs(len(tried), self._bank.images_at_once(tried.shape[1])):
-            own = tried[rows]
-            scores, choices = self._bank.scores(images, rows, self._shift_factors[own], self._shift_log_priors[own])
+        for rows in runs(len(tried), self._bank.images_at_once()):
+            own = np.ascontiguousarray(tried[rows])
+            scores, choices = self._bank.scores(images, rows, own, self._shift_log_priors[own])
             scores = (scores[:, : self._variants] + self._log_priors).reshape(len(own), -1)
             offsets = np.stack([rng.uniform(0, 0.999, len(own)), scores.max(axis=1)], axis=1)
             _draw(scores, self._temperature, offsets, drawn[rows], log_chances[rows])

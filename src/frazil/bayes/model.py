@@ -1,6 +1,6 @@
 """What is given, what is estimated, and what one round of EM is asked to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,18 +12,26 @@ from frazil.imaging.symmetry import Symmetry
 from frazil.maps.masks import sphere_mask
 from frazil.maps.resample import resize
 
+FEWEST_SHELLS = 3
 _SMALLEST_GRID = 32
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The data and the user's knowledge. `halves` says which of the model's independent sets each particle feeds."""
+    """The data and the user's knowledge. `halves` says which of the model's independent sets each particle feeds.
+
+    Two sets take their prior from their FSC. One set takes it from each map's own power times `power_factor`, the
+    paper's T. References are empty outside `mask`, and classes differ only inside `focus`.
+    """
 
     spectra: Spectra
     halves: Index
     symmetry: Symmetry
     diameter_boxes: float
     mask: Real | None = None
+    focus: Real | None = None
+    power_factor: float | None = None
+    fixed_poses: bool = False
 
     @property
     def nyquist_shell(self) -> int:
@@ -41,11 +49,21 @@ class Problem:
         """Interpolation needs a grid twice as wide as the particle, whatever the box."""
         return max(2 * self.diameter_boxes, 1.25)
 
-    def support(self, shape: tuple[int, ...]) -> Real:
-        """Where references may have density."""
-        if self.mask is None:
+    def _mask_on(self, mask: Real | None, shape: tuple[int, ...]) -> Real:
+        if mask is None:
             return sphere_mask(shape, self.diameter_boxes)
-        return np.clip(resize(self.mask, shape[-1]) * np.float32(shape[-1] / len(self.mask)) ** 3, 0, 1)
+        return np.clip(resize(mask, shape[-1]) * np.float32(shape[-1] / len(mask)) ** 3, 0, 1)
+
+    def support_on(self, shape: tuple[int, ...]) -> Real:
+        return self._mask_on(self.mask, shape)
+
+    def focus_on(self, shape: tuple[int, ...]) -> Real:
+        return self._mask_on(self.focus, shape)
+
+    @property
+    def focus_diameter_boxes(self) -> float:
+        """That of a sphere of the same volume."""
+        return self.diameter_boxes if self.focus is None else float(6 / np.pi * self.focus.mean()) ** (1 / 3)
 
 
 @dataclass(frozen=True)
@@ -53,7 +71,10 @@ class Model:
     """The paper's Θ.
 
     `maps` is (halves, classes, z, y, x), or (halves, classes, 1, y, x) for 2D classes, and holds nothing past
-    `last_shell`. `noise_power` is (groups, shells) and `scales` is (groups,). `fsc` is (classes, shells).
+    `last_shell`. `noise_power` is (groups, shells) and `scales` is (groups,). `signal_shares` (classes, shells) is
+    SSNR / (1 + SSNR), which for two halves is their FSC. `own_fit_nats` (classes, shells) is how much better, up
+    to each shell, a class fits a particle for having been made from it. `fit_nats` is the mean
+    log-likelihood, without that, which each shell gave the class's particles in the last round.
     """
 
     maps: Real
@@ -62,7 +83,21 @@ class Model:
     scales: Real
     shift_deviation_boxes: float
     class_shares: Real
-    fsc: Real | None = None
+    signal_shares: Real
+    own_fit_nats: Real | None = None
+    fit_nats: Real | None = None
+    joined: Real | None = None
+
+    def of_classes(self, classes: Index) -> "Model":
+        shares = self.class_shares[classes] + 1e-12
+        return replace(
+            self,
+            maps=self.maps[:, classes],
+            class_shares=shares / shares.sum(),
+            signal_shares=self.signal_shares[classes],
+            fit_nats=None if self.fit_nats is None else self.fit_nats[classes],
+            own_fit_nats=None if self.own_fit_nats is None else self.own_fit_nats[classes],
+        )
 
     @property
     def flat(self) -> bool:
@@ -77,6 +112,7 @@ class Step:
     """One round: the particles in `rows` are aligned, globally where `search` says so, and inserted to `last_shell`.
 
     Without `align`, they keep their poses. `momentum` is the share of the maps' last change that is added again.
+    A `quiet` round is one of many small ones, and is not worth a line of its own.
     """
 
     label: str
@@ -86,3 +122,4 @@ class Step:
     align: bool = True
     final: bool = False
     momentum: float = 0.0
+    quiet: bool = False

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from frazil.bayes.local_search import MAX_MODES, Modes
+from frazil.bayes.local_search import Found
+from frazil.bayes.modes import MAX_MODES
 from frazil.data import Index, Poses, Real
 from frazil.imaging.poses import POSE, PoseArray, pose_array
 from frazil.imaging.symmetry import Symmetry
@@ -46,10 +47,20 @@ class Posteriors:
         modes["image"] = np.arange(len(rows))[:, None]
         return modes[modes["weight"] > 0]
 
-    def update(self, rows: Index, found: Modes, symmetry: Symmetry) -> None:
+    def renumber(self, numbers: Index) -> None:
+        """Give class k the number `numbers[k]`, and forget the modes of classes that get -1."""
+        self.modes["class_index"] = numbers[self.modes["class_index"]]
+        self.modes[self.modes["class_index"] < 0] = np.zeros((), POSE)
+        self.modes[:] = np.take_along_axis(self.modes, np.argsort(self.modes["weight"] == 0, axis=1, kind="stable"), 1)
+
+    def keep_best_only(self, rows: Index) -> None:
+        self.modes["weight"][rows] = (self.modes["weight"][rows] > 0) & (np.arange(MAX_MODES) == 0)
+
+    def update(self, rows: Index, found: Found, symmetry: Symmetry) -> None:
         firsts, before = found.firsts, self.best[rows]
         self.modes[rows] = np.zeros((), POSE)
-        self.modes[rows[found.poses["image"]], found.ranks] = found.poses
+        images = found.poses["image"]
+        self.modes[rows[images], np.arange(len(images)) - firsts[images]] = found.poses
         variances = found.variances[firsts]
         self.angle_error_radians[rows] = np.sqrt(variances[:, :3].sum(axis=1))
         self.shift_error_boxes[rows] = np.sqrt(variances[:, 3:].sum(axis=1))

@@ -1,84 +1,110 @@
-"""The EM loop, and the maps that a finished one hands over."""
-
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Protocol
+"""Which particles each round of a refinement uses, how far they are searched, and when to stop."""
 
 import numpy as np
 
-from frazil.bayes.expectation import Statistics, expect
-from frazil.bayes.maximisation import half_fsc, maximise, prior_precisions, unregularised_halves
-from frazil.bayes.model import Model, Problem, Step
+from frazil.bayes.em import State
+from frazil.bayes.model import Step
 from frazil.bayes.posteriors import Posteriors
-from frazil.bayes.start import initial_model
-from frazil.compute.progress import stage
-from frazil.data import Poses, Real
-from frazil.maps.resample import resize
+from frazil.data import Flags, Index
+from frazil.maps.fsc import last_useful_shell
+
+MAX_ROUNDS = 60
+_FIRST_SUBSET = 1000
+_SUBSET_GROWTH = 3
+_GAIN_TO_STAY_IN_SUBSET = 0.08
+_GAIN_TO_GO_ON = 0.004
+_SPARE_SHELLS = 8
+_MOST_MOMENTUM = 0.8
+_PROBE_SHARE, _FEWEST_PROBES = 0.04, 100
+_JUMP_RADIANS = np.radians(10)
+_JUMPS_TO_SEARCH_ALL = 0.04
+_SURE_WEIGHT = 0.9
+_MISFIT_DEVIATIONS = 2.0
 
 
-class Schedule(Protocol):
-    def next_step(self, model: Model, posteriors: Posteriors) -> Step: ...
+class RefinementSchedule:
+    """Incremental EM: the subset grows whenever its map stops improving fast, and the band follows the FSC."""
 
+    def __init__(self, state: State, global_search: bool, final_round: bool = True) -> None:
+        self._global_search, self._final_round = global_search, final_round
+        halves = state.problem.halves
+        # Alternating between the halves gives every subset its share of both.
+        order = state.rng.permutation(len(halves))
+        places = np.empty(len(order))
+        for half in (0, 1):
+            members = halves[order] == half
+            places[members] = np.linspace(0, 1, members.sum())
+        self._order = order[np.argsort(places, kind="stable")]
+        self._size = self._fit(_FIRST_SUBSET)
+        self._rounds, self._finished = 0, False
+        self._probes: Index = np.zeros(0, int)
+        self._qualities: list[float] = []
+        self._quality_when_searched = np.zeros(len(order))
+        self._rounds_at_size = 0
+        self.converged = False
 
-@dataclass(frozen=True)
-class Reconstruction:
-    """`halves` are unjoined, unmasked and unregularised. `joined` is equation 9 on all particles."""
+    def _fit(self, size: int) -> int:
+        return len(self._order) if 1.5 * size > len(self._order) else size
 
-    halves: list[Real]
-    joined: Real
-    fsc: Real
+    def next_step(self, state: State) -> Step | None:
+        model, posteriors = state.model, state.posteriors
+        if self._rounds and not self._finished:
+            curve = model.signal_shares[0]
+            self._qualities.append(float(np.clip(curve[: last_useful_shell(curve) + 1], 0, 1).sum()))
+            self._finished = self._advance(posteriors)
+        elif self._finished:
+            return None
+        if (final := self._finished) and not self._final_round:
+            return None
+        self._rounds += 1
+        rows = self._order[: self._size]
+        search = self._to_search(rows, state)
+        last_shell = state.problem.nyquist_shell
+        if not final:
+            leaping = self._rounds_at_size == 0 or self._gain() > _GAIN_TO_STAY_IN_SUBSET
+            last_shell = min(last_shell, model.last_shell + max(_SPARE_SHELLS, model.last_shell // 3 * leaping))
+        doubt = 1 - float(posteriors.best["weight"][rows].mean())
+        momentum = min(_MOST_MOMENTUM, 3 * doubt) if self._rounds_at_size >= 2 else 0.0
+        label = "Final round" if final else f"Round {self._rounds}"
+        return Step(label, rows, search, last_shell, final=final, momentum=momentum)
 
+    def _gain(self, rounds: int = 1) -> float:
+        """Per round, of the best of the last few over the best before them."""
+        before, since = self._qualities[:-rounds], self._qualities[-rounds:]
+        return (max(since) / max(before) - 1) / rounds if before else np.inf
 
-@dataclass(frozen=True)
-class Round:
-    step: Step
-    model: Model
-    reconstruction: Reconstruction | None = None
+    def _jump_share(self, posteriors: Posteriors) -> float:
+        """Of the particles that were searched only as a check, the share that found a better pose elsewhere."""
+        far = np.maximum(_JUMP_RADIANS, 4 * posteriors.angle_error_radians[self._probes])
+        return float(np.mean(posteriors.turned_radians[self._probes] > far)) if len(self._probes) else 0.0
 
-    @property
-    def fsc(self) -> Real:
-        if self.reconstruction is not None:
-            return self.reconstruction.fsc
-        assert self.model.fsc is not None
-        return self.model.fsc[0]
+    def _advance(self, posteriors: Posteriors) -> bool:
+        """Grow the subset if it is time. True when the next round should be the last."""
+        self._rounds_at_size += 1
+        if self._size < len(self._order):
+            if self._gain() < _GAIN_TO_STAY_IN_SUBSET:
+                self._size, self._rounds_at_size = self._fit(self._size * _SUBSET_GROWTH), 0
+            return False
+        # While many poses are in doubt, the FSC is noisy and can pause before it climbs again.
+        patience = 3 if posteriors.best["weight"].mean() < _SURE_WEIGHT else 1
+        self.converged = self._rounds_at_size > patience and self._gain(patience) < _GAIN_TO_GO_ON
+        return self.converged or len(self._qualities) >= MAX_ROUNDS
 
-
-@stage("reconstruction")
-def _finish(problem: Problem, step: Step, statistics: Statistics) -> Reconstruction:
-    sums = statistics.backprojection
-    weights = sums.shell_weights()
-    halves = unregularised_halves(sums, weights, 0)
-    curve = half_fsc(problem, halves, step.last_shell)
-    joined = sums.solve(0, np.ones(weights[:, 0].shape), prior_precisions(curve, weights[:, 0].mean(axis=0)))
-    return Reconstruction(halves, joined, curve)
-
-
-def _extrapolated(model: Model, previous: Model, momentum: float) -> Model:
-    """EM crawls while posteriors are broad. Aligning to where the maps are heading shortens that (Nesterov)."""
-    if not momentum:
-        return model
-    before = [resize(values, model.maps.shape[-1]) for values in previous.maps.reshape(-1, *previous.maps.shape[2:])]
-    return replace(model, maps=model.maps + np.float32(momentum) * (model.maps - np.reshape(before, model.maps.shape)))
-
-
-def iterate(
-    problem: Problem, model: Model, posteriors: Posteriors, schedule: Schedule, rng: np.random.Generator
-) -> Iterator[Round]:
-    """Yield after each round of expectation-maximisation (equations 9-12). `posteriors` is updated in place."""
-    previous = model
-    while not (step := schedule.next_step(model, posteriors)).final:
-        ahead, previous = _extrapolated(model, previous, step.momentum), model
-        model = maximise(problem, model, step, expect(problem, ahead, step, posteriors, rng))
-        yield Round(step, model)
-    yield Round(step, model, _finish(problem, step, expect(problem, model, step, posteriors, rng)))
-
-
-def reconstruct_from(problem: Problem, poses: Poses, rng: np.random.Generator) -> Reconstruction:
-    """The loop's last round alone, on poses that are taken as they are."""
-    count, size = len(problem.spectra), problem.grid_size(1)
-    step = Step(
-        "Reconstructing", np.arange(count), np.zeros(count, bool), problem.nyquist_shell, align=False, final=True
-    )
-    model = initial_model(problem, [np.zeros((size,) * 3, np.float32)], 1)
-    posteriors = Posteriors.at(poses, problem.spectra.box_angstroms)
-    return _finish(problem, step, expect(problem, model, step, posteriors, rng))
+    def _to_search(self, rows: Index, state: State) -> Flags:
+        posteriors = state.posteriors
+        if not self._global_search:
+            return np.zeros(len(rows), bool)
+        weights, misfit = posteriors.best["weight"][rows], posteriors.misfit[rows]
+        seen = weights > 0
+        if not seen.any():
+            return ~seen
+        quality = self._qualities[-1]
+        stale = quality > 1.02 * self._quality_when_searched[rows]
+        doubtful = (weights < _SURE_WEIGHT) | (misfit > np.median(misfit[seen]) + _MISFIT_DEVIATIONS)
+        search = ~seen | stale & (doubtful | (self._jump_share(posteriors) > _JUMPS_TO_SEARCH_ALL))
+        spare = state.rng.permutation(np.flatnonzero(~doubtful & stale))
+        probes = spare[: 0 if self._finished else max(_FEWEST_PROBES, int(_PROBE_SHARE * len(rows)))]
+        search[probes] = True
+        self._probes = rows[probes]
+        self._quality_when_searched[rows[search]] = quality
+        return search

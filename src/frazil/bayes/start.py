@@ -43,6 +43,7 @@ def initial_model(problem: Problem, maps: list[Real], last_radius: float) -> Mod
         scales=np.ones(len(noise)),
         shift_deviation_boxes=_SHIFT_DEVIATION_DIAMETERS * problem.diameter_boxes,
         class_shares=np.full(len(maps), 1 / len(maps)),
+        signal_shares=np.ones((len(maps), last_shell + 1)),
     )
 
 
@@ -59,7 +60,7 @@ def _best_scale(problem: Problem, model: Model, rows: Index, posteriors: Posteri
         if not len(known):
             aligner.prepare_search(same_draws)
         found = (aligner.refine if len(known) else aligner.search)(images, known, same_draws)
-        return scaled, float(found.log_evidence().sum())
+        return scaled, float(found.log_evidence.sum())
 
     trials: list[tuple[Model, float]] = []
     for pair in _SCALE_LADDER.reshape(-1, 2):

@@ -1,8 +1,10 @@
 """Arrays of poses as the kernels take them, and small steps away from a pose."""
 
-import numpy as np
-from scipy.spatial.transform import Rotation
+import math
 
+import numpy as np
+
+from frazil.compute.jit import kernel, per_sample
 from frazil.data import Index, Real
 
 POSE = np.dtype(
@@ -25,12 +27,33 @@ def pose_array(rotations: Real, shifts_boxes: Real | float = 0.0, classes: Index
     return poses
 
 
+@per_sample
+def take_step(pose: np.void, step: Real) -> None:
+    """Move one pose, in place, by radians about the image's x, y and z, and then a shift in boxes."""
+    x, y, z = step[0], step[1], step[2]
+    angle = math.sqrt(x * x + y * y + z * z) + 1e-30
+    x, y, z, cos, sin = x / angle, y / angle, z / angle, math.cos(angle), math.sin(angle)
+    rotation = pose["rotation"]
+    for row in range(3):
+        a, b, c = rotation[row, 0], rotation[row, 1], rotation[row, 2]
+        along = (a * x + b * y + c * z) * (1 - cos)
+        # Rounding would otherwise add up, and stretch slices off the grid.
+        norm = 1 / math.sqrt(a * a + b * b + c * c)
+        rotation[row, 0] = norm * (a * cos + (b * z - c * y) * sin + along * x)
+        rotation[row, 1] = norm * (b * cos + (c * x - a * z) * sin + along * y)
+        rotation[row, 2] = norm * (c * cos + (a * y - b * x) * sin + along * z)
+    pose["shift"][0] += step[3]
+    pose["shift"][1] += step[4]
+
+
+@kernel
+def _take_steps(poses: PoseArray, steps: Real) -> None:
+    for number in range(len(poses)):
+        take_step(poses[number], steps[number])
+
+
 def stepped(poses: PoseArray, steps: Real) -> PoseArray:
-    """Move by (poses, 5): radians about the image's x, y and z, then the shift in boxes."""
+    """Copies, moved by (poses, 5) as in `take_step`."""
     moved = poses.copy()
-    turns = Rotation.from_rotvec(steps[:, :3]).as_matrix()
-    rotations = poses["rotation"] @ turns
-    # One Newton step towards orthonormality. Rounding would otherwise add up and stretch slices off the grid.
-    moved["rotation"] = 1.5 * rotations - 0.5 * rotations @ rotations.transpose(0, 2, 1) @ rotations
-    moved["shift"] += steps[:, 3:]
+    _take_steps(moved, np.ascontiguousarray(steps, float))
     return moved

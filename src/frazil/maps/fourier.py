@@ -39,6 +39,11 @@ def shell_sums(values: Real) -> Real:
     return total[: size // 2 + 1]
 
 
+def shell_sizes(shape: tuple[int, ...]) -> Real:
+    """How many independent real numbers each shell holds, for a map of this shape."""
+    return shell_sums(np.ones((*shape[:2], shape[2] // 2 + 1), np.float32))
+
+
 def cross_power(first: Complex, second: Complex) -> Real:
     return shell_sums(first.real * second.real + first.imag * second.imag)
 

@@ -32,7 +32,7 @@ def signal_weights(curve: Real) -> Real:
 
 def guinier_fit(masked: Map, curve: Real, last_radius: float) -> Guinier:
     spectrum = fourier.transform(masked.values)
-    power = fourier.cross_power(spectrum, spectrum) / fourier.shell_sums(np.ones(spectrum.shape, np.float32))
+    power = fourier.cross_power(spectrum, spectrum) / fourier.shell_sizes(masked.values.shape)
     log_amplitudes = np.log(np.sqrt(power) * np.maximum(signal_weights(curve), 1e-2) + 1e-30)
     s2 = (np.arange(len(curve)) / masked.box_angstroms) ** 2
     fitted = slice(int(np.ceil(masked.box_angstroms / _FIT_FROM_ANGSTROMS)), int(last_radius) + 1)

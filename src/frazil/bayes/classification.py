@@ -1,0 +1,122 @@
+"""The schedule for 2D and 3D classes: split, settle, and go on until nothing moves."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from frazil.bayes.em import State
+from frazil.bayes.model import Step
+from frazil.bayes.splitting import find_splits
+from frazil.data import Flags, Index
+from frazil.maps.centring import centred
+
+MAX_ROUNDS = 100
+_PARTICLES_PER_CLASS = {True: 150, False: 3000}  # By whether the classes are 2D.
+_FEWEST_IN_SUBSET = 5000
+_FEWEST_MEMBERS = 8
+_ROUNDS_TO_SETTLE = int(os.environ.get("SETTLE", 3))
+_SPARE_SPLITTINGS = int(os.environ.get("SPARE", 3))
+_CYCLES_TRIED = (10.0, 20.0)
+_SPARE_SHELLS = 6
+_SEARCHED_SHARE = 0.25
+_MOVES_WHEN_CONVERGED = 0.005
+
+
+def keep_classes(state: State, kept: Index) -> None:
+    """Renumber the classes in this order. One that is listed twice is copied, and its members stay with the first."""
+    numbers = np.full(len(state.model.class_shares), -1)
+    numbers[kept[::-1]] = np.arange(len(kept))[::-1]
+    state.model, state.previous_maps = state.model.of_classes(kept), None
+    state.posteriors.renumber(numbers)
+
+
+class ClassificationSchedule:
+    """Classes grow from what the state has to `classes`, on a subset. The other particles join at the end.
+
+    3D classes are split only where held-out particles confirm a difference, so some may stay empty.
+    """
+
+    def __init__(self, state: State, classes: int, global_search: bool) -> None:
+        count = len(state.problem.spectra)
+        size = max(_PARTICLES_PER_CLASS[state.model.flat] * classes, _FEWEST_IN_SUBSET)
+        self._classes, self._global_search = classes, global_search
+        self._rows = np.sort(state.rng.permutation(count)[: count if 1.5 * size > count else size])
+        self._splittings_left = int(np.ceil(np.log2(classes))) + _SPARE_SPLITTINGS + classes // 2 * (not state.model.flat)
+        self._rounds, self._settled_rounds, self._finished = 0, 0, False
+        self._assigned = np.full(count, -1)
+        self._moves: list[float] = []
+        self.converged = False
+
+    def next_step(self, state: State) -> Step | None:
+        if self._finished:
+            return None
+        self._rounds += 1
+        label, count = f"Round {self._rounds}", len(state.problem.spectra)
+        last_shell = min(state.model.last_shell + max(_SPARE_SHELLS, state.model.last_shell // 2), state.problem.nyquist_shell)
+        self._note_moves(state)
+        if self._splittings_left and self._settled_rounds >= _ROUNDS_TO_SETTLE:
+            self._splittings_left -= 1
+            if self._split(state):
+                self._settled_rounds, self._moves = 0, []
+                rows = self._rows[state.posteriors.best["weight"][self._rows] > 0]
+                return Step(label, rows, np.zeros(len(rows), bool), last_shell, align=False)
+            self._splittings_left = 0
+        self.converged = not self._splittings_left and self._at_rest()
+        if self.converged and len(self._rows) < count:
+            self._rows, self._moves, self.converged = np.arange(count), [], False
+        self._finished = self.converged or self._rounds >= MAX_ROUNDS
+        if self._finished:
+            self._rows, label, last_shell = np.arange(count), "Final round", state.problem.nyquist_shell
+        elif state.model.flat and self._splittings_left:
+            state.model = replace(state.model, maps=centred(state.model.maps))
+        self._settled_rounds += 1
+        return Step(label, self._rows, self._to_search(state), last_shell, final=self._finished)
+
+    def _note_moves(self, state: State) -> None:
+        assigned = state.posteriors.best["class_index"].copy()
+        if self._settled_rounds:
+            self._moves.append(float(np.mean(assigned[self._rows] != self._assigned[self._rows])))
+        self._assigned = assigned
+
+    def _at_rest(self) -> bool:
+        """Hardly a particle changes class, or as many keep changing as before: those between two classes always will."""
+        moves = self._moves
+        stalled = len(moves) > 4 and np.mean(moves[-2:]) > 0.9 * np.mean(moves[-4:-2])
+        return bool(len(moves) > 1 and (moves[-1] < _MOVES_WHEN_CONVERGED or stalled))
+
+    def _to_search(self, state: State) -> Flags:
+        """2D classes are not in one frame, so a particle can change class only by a global search."""
+        if not self._global_search or state.model.flat:
+            return np.full(len(self._rows), self._global_search)
+        misfit, unseen = state.posteriors.misfit[self._rows], state.posteriors.best["weight"][self._rows] == 0
+        if self._finished or unseen.all():
+            return unseen
+        just_split = self._settled_rounds == 2 and not self._splittings_left
+        return unseen | just_split | (misfit > np.quantile(misfit[~unseen], 1 - _SEARCHED_SHARE))
+
+    def _split(self, state: State) -> bool:
+        """Free the classes that have starved, and fill free places by cutting the least uniform classes in two."""
+        members = np.bincount(self._assigned[self._rows], minlength=len(state.model.class_shares))
+        starved = max(_FEWEST_MEMBERS, float(os.environ.get("STARVE", 0.25)) * len(self._rows) / self._classes * state.model.flat)
+        alive = np.flatnonzero(members >= min(starved, members.max()))
+        if len(alive) == self._classes:
+            return False
+        for cycles in _CYCLES_TRIED:
+            splits = find_splits(state, self._rows, cycles)
+            wanted = (splits.significant | state.model.flat) & (members >= 2.5 * starved)
+            if wanted.any():
+                break
+        gains = np.where(wanted, members * np.maximum(splits.excess, 0.1), 0)
+        if os.environ.get("DBG"):
+            print("   split", members, np.round(splits.excess, 1))
+        parents = np.argsort(-gains)[: min(wanted.sum(), self._classes - len(alive))]
+        parents = parents[gains[parents] >= 0.3 * gains.max()]
+        if not len(parents):
+            return False
+        before = self._assigned[self._rows]
+        state.posteriors.keep_best_only(self._rows)
+        keep_classes(state, np.append(alive, parents))
+        for child, parent in enumerate(parents, len(alive)):
+            state.posteriors.modes["class_index"][self._rows[(before == parent) & splits.sides], 0] = child
+        return True
