@@ -47,7 +47,15 @@ def scene(rng, maps, chi2, count, symmetry="C1", shell=SHELL, scales=(1.0,), noi
     noise_power = np.full((len(scales), plane.last_shell + 1), 2.0)
     noise_power[:, 0] = 1e9  # Zero frequency says nothing of the pose.
     shares = np.full(len(maps), 1 / len(maps))
-    model = Model(np.float32(gain) * maps[None], shell, noise_power, np.ones(len(scales)), SHIFT_DEVIATION, shares)
+    model = Model(
+        np.float32(gain) * maps[None],
+        shell,
+        noise_power,
+        np.ones(len(scales)),
+        SHIFT_DEVIATION,
+        shares,
+        np.ones((len(maps), shell + 1)),
+    )
     return problem, model, poses
 
 

@@ -5,15 +5,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from frazil.data import InputError
+    from frazil.jobs.abinitio import abinitio
+    from frazil.jobs.classify2d import classify2d
+    from frazil.jobs.classify3d import classify3d
     from frazil.jobs.demo import demo
     from frazil.jobs.flip import flip
     from frazil.jobs.info import info
     from frazil.jobs.postprocess import postprocess
     from frazil.jobs.reconstruct import reconstruct
     from frazil.jobs.refine import refine
+    from frazil.jobs.select import select
     from frazil.jobs.simulate import simulate
 
-__all__ = ["InputError", "demo", "flip", "info", "postprocess", "reconstruct", "refine", "simulate"]
+__all__ = [
+    "InputError",
+    "abinitio",
+    "classify2d",
+    "classify3d",
+    "demo",
+    "flip",
+    "info",
+    "postprocess",
+    "reconstruct",
+    "refine",
+    "select",
+    "simulate",
+]
 __version__ = "0.1.0"
 
 

@@ -1,6 +1,6 @@
-"""First maps from random starts."""
+"""First maps from random starts, repeated until two of them agree."""
 
-import os
+import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,32 +9,34 @@ from scipy.spatial.transform import Rotation
 from frazil.bayes.alignment import Aligner
 from frazil.bayes.em import Driver, State
 from frazil.bayes.model import Problem, Step
-from frazil.bayes.posteriors import Posteriors
-from frazil.bayes.start import initial_model
+from frazil.bayes.start import SEED_CYCLES, random_start
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map, runs
 from frazil.data import Index, Real
-from frazil.imaging.poses import pose_array
+from frazil.imaging.poses import POSE
 from frazil.imaging.symmetry import point_group
 from frazil.maps.axes import in_standard_frame
 from frazil.maps.centring import centred
-from frazil.maps.fourier import low_pass
 
-E = lambda name, default: float(os.environ.get(name, default))
-MOST_STARTS = int(E("STARTS", 6))
-_BATCH = int(E("BATCH", 400))
-_ROUNDS = int(E("ROUNDS", 30))
-_FIRST_CYCLES, _LAST_CYCLES = E("C0", 4), E("C1", 12)
-_MOMENTUM = E("MOM", 0.5)
-_TEST_PARTICLES = 400
-_SAME_FIT_SHARE = 0.02
+POWER_FACTOR = 4.0
+# Each start's (particles per batch, rounds, finest detail in cycles across the particle). Later ones try harder.
+_EFFORTS = [(300, 20, 12), (300, 20, 12), (700, 25, 15), (700, 25, 15), (1500, 30, 18), (1500, 30, 18)]
+_SYMMETRIC_ROUNDS = 6
+_POLISH_BATCH, _POLISH_CYCLES = 1500, (15, 18)
+_MOMENTUM = 0.5
+_TEST_PARTICLES = 500
+_SAME_TURN_RADIANS = np.radians(12)
+_AGREEING_SHARE = 0.4
+_SAME_EVIDENCE_SHARE = 0.1
+
+log = logging.getLogger(__name__)
 
 
 class RisingSchedule:
     """Incremental EM: a fresh batch every round, so that no particle meets its own noise, and a rising band."""
 
-    def __init__(self, name: str, cycles: Real, batch: int, recentre: bool) -> None:
-        self._name, self._cycles, self._batch, self._recentre = name, cycles, batch, recentre
+    def __init__(self, name: str, cycles: Real, batch: int, final: bool = False) -> None:
+        self._name, self._cycles, self._batch, self._final = name, cycles, batch, final
         self._rounds = 0
         self._queue: Index = np.zeros(0, int)
 
@@ -46,61 +48,89 @@ class RisingSchedule:
             self._queue = state.rng.permutation(len(problem.spectra))
         rows, self._queue = self._queue[: self._batch], self._queue[self._batch :]
         # Matter is positive. Saying so removes much of what a wrong start puts in the solvent.
-        maps = np.maximum(state.model.maps, 0) if E("POS", 1) else state.model.maps
-        state.model = replace(state.model, maps=centred(maps) if self._recentre else maps)
+        maps = np.maximum(state.model.maps, 0)
+        state.model = replace(state.model, maps=centred(maps) if len(problem.symmetry) == 1 else maps)
         state.posteriors.modes["weight"] = 0
-        last_shell = min(int(np.ceil(self._cycles[self._rounds] / problem.diameter_boxes)), problem.nyquist_shell)
+        last_shell = problem.shell_of_cycles(self._cycles[self._rounds])
         self._rounds += 1
-        label = f"{self._name}, round {self._rounds}"
-        return Step(label, rows, np.ones(len(rows), bool), last_shell, momentum=_MOMENTUM * (self._rounds > 2), quiet=True)
+        label, momentum = f"{self._name}, round {self._rounds}", _MOMENTUM * (self._rounds > 2)
+        return Step(label, rows, np.ones(len(rows), bool), last_shell, final=self._final, momentum=momentum, quiet=True)
 
 
-class OneStep:
-    def __init__(self, step: Step) -> None:
-        self._step: Step | None = step
+@dataclass(frozen=True)
+class _Start:
+    """A finished start, and what it makes of the test particles."""
 
-    def next_step(self, state: State) -> Step | None:
-        step, self._step = self._step, None
-        return step
-
-
-def random_start(problem: Problem, classes: int, flat: bool, rng: np.random.Generator, drive: Driver) -> State:
-    """Particles at random poses give the grey scale and the radial profile. Random lumps break their symmetry."""
-    count, shell = len(problem.spectra), min(int(np.ceil(_FIRST_CYCLES / problem.diameter_boxes)), problem.nyquist_shell)
-    shape = (1 if flat else problem.grid_size(shell), *[problem.grid_size(shell)] * 2)
-    state = State(problem, initial_model(problem, [np.zeros(shape, np.float32)], shell), Posteriors.unknown(count), rng)
-    rows = rng.permutation(count)[:2000]
-    turns = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi, (len(rows), 1))) if flat else Rotation.random(len(rows), rng=rng)
-    state.posteriors.modes[rows, 0] = pose_array(turns.as_matrix())
-    drive(state, OneStep(Step("Seeding", rows, np.zeros(len(rows), bool), shell, align=False, quiet=True)))
-    lumps = np.stack([low_pass(rng.standard_normal(shape, np.float32), 0.75 * shell) for _ in range(classes)])
-    model = state.model.of_classes(np.zeros(classes, int))
-    state.model = replace(model, maps=np.maximum(model.maps, 0) * (1 + np.float32(E("LUMP", 0.7)) * lumps / lumps.std()), last_shell=shell, own_fit_nats=None)
-    state.posteriors = Posteriors.unknown(count)
-    return state
+    state: State
+    log_evidence: float
+    rotations: Real
 
 
 @stage("judging starts")
-def _log_evidence(state: State, rows: Index, seed: int) -> Real:
-    aligner, rng = Aligner(state.problem, state.model, 0, rows), np.random.default_rng(seed)
-    aligner.prepare_search(rng)
+def _judged(state: State, rows: Index) -> _Start:
+    aligner = Aligner(state.problem, state.model, 0, rows)
+    aligner.prepare_search(state.rng)
 
-    def judge(job: tuple[slice, np.random.Generator]) -> Real:
+    def judge(job: tuple[slice, np.random.Generator]) -> tuple[Real, Real]:
         images = state.model.observe(state.problem, rows[job[0]], state.model.last_shell)
-        return aligner.search(images, Posteriors.unknown(0).modes.ravel(), job[1]).log_evidence
+        found = aligner.search(images, np.zeros(0, POSE), job[1])
+        return found.log_evidence, found.poses["rotation"][found.firsts]
 
-    batches = runs(len(rows), 50)
-    return np.concatenate(parallel_map(judge, zip(batches, rng.spawn(len(batches)), strict=True)))
+    batches = runs(len(rows), 64)
+    results = parallel_map(judge, zip(batches, state.rng.spawn(len(batches)), strict=True))
+    evidence, rotations = map(np.concatenate, zip(*results, strict=True))
+    return _Start(state, float(evidence.mean()), rotations)
 
 
-def one_start(problem: Problem, classes: int, name: str, rng: np.random.Generator, drive: Driver) -> State:
+def pose_agreement(first: Real, second: Real) -> float:
+    """The share of particles whose two poses differ by the same turn as some other particles' do, in either hand.
+
+    Two right answers differ by one turn of the whole map, or by a few if it has symmetry, known or not.
+    """
+    # The share of all rotations that lie within an angle of a given one.
+    by_chance = len(first) * (_SAME_TURN_RADIANS - np.sin(_SAME_TURN_RADIANS)) / np.pi
+    shares = []
+    for hand in (np.eye(3), np.diag([1, 1, -1])):
+        turns = Rotation.from_matrix(first @ (hand @ second @ hand).transpose(0, 2, 1)).as_quat()
+        neighbours = (np.abs(turns @ turns.T) > np.cos(_SAME_TURN_RADIANS / 2)).sum(axis=1) - 1
+        shares.append(float(np.mean(neighbours > 1 + 3 * by_chance)))
+    return max(shares)
+
+
+def _one_start(problem: Problem, classes: int, number: int, rng: np.random.Generator, drive: Driver) -> State:
     """Symmetry is imposed only once a map has been found without it, and turned onto its axes."""
-    batch = int(_BATCH * classes**0.75)
+    (batch, rounds, cycles), name = _EFFORTS[number], f"Start {number + 1}"
+    batch = int(batch * classes**0.75)
     state = random_start(replace(problem, symmetry=point_group("C1")), classes, False, rng, drive)
-    drive(state, RisingSchedule(name, np.geomspace(_FIRST_CYCLES, _LAST_CYCLES, _ROUNDS), batch, recentre=True))
+    drive(state, RisingSchedule(name, np.geomspace(SEED_CYCLES, cycles, rounds), batch))
     if len(problem.symmetry) > 1:
         with stage("symmetry axes"):
-            maps = [in_standard_frame(values, problem.symmetry, state.model.last_shell, rng) for values in state.model.maps[0]]
+            shell = min(state.model.last_shell, problem.shell_of_cycles(12))
+            maps = [in_standard_frame(values, problem.symmetry, shell, rng) for values in state.model.maps[0]]
         state.problem, state.model = problem, replace(state.model, maps=np.stack(maps)[None])
-        drive(state, RisingSchedule(f"{name} with symmetry", np.full(6, _LAST_CYCLES), batch, recentre=False))
+        drive(state, RisingSchedule(f"{name} with symmetry", np.full(_SYMMETRIC_ROUNDS, cycles), batch))
     return state
+
+
+def first_maps(problem: Problem, classes: int, rng: np.random.Generator, drive: Driver) -> tuple[State, int, bool]:
+    """The best start, polished; how many were made; and whether another one confirmed it."""
+    problem = replace(problem, halves=np.zeros_like(problem.halves), power_factor=POWER_FACTOR, mask=None, focus=None)
+    rows, starts = rng.permutation(len(problem.spectra))[:_TEST_PARTICLES], []
+    for number in range(len(_EFFORTS)):
+        starts.append(_judged(_one_start(problem, classes, number, rng, drive), rows))
+        log.info("Start %d fits a particle %.1f nats better than noise does.", number + 1, starts[-1].log_evidence)
+        best, *others = sorted(starts, key=lambda start: -start.log_evidence)
+        confirmed = any(
+            other.log_evidence > (1 - _SAME_EVIDENCE_SHARE) * best.log_evidence
+            and pose_agreement(best.rotations, other.rotations) > _AGREEING_SHARE
+            for other in others
+        )
+        if confirmed:
+            break
+    drive(best.state, RisingSchedule("Polishing", np.array(_POLISH_CYCLES), _POLISH_BATCH * classes))
+    return best.state, len(starts), confirmed
+
+
+def assign_all(state: State, drive: Driver) -> None:
+    """One last round, which gives every particle a class and a pose."""
+    drive(state, RisingSchedule("All particles", np.array(_POLISH_CYCLES[-1:]), len(state.problem.spectra), final=True))

@@ -6,8 +6,8 @@ import numpy as np
 
 from frazil.bayes.global_search import GlobalSearch, SearchPlan, plan_search
 from frazil.bayes.local_search import Found, PosePrior, climb
-from frazil.bayes.modes import Modes, run_starts
 from frazil.bayes.model import Model, Problem
+from frazil.bayes.modes import Modes, run_starts
 from frazil.data import Index, Real
 from frazil.imaging.observations import Observations
 from frazil.imaging.poses import PoseArray

@@ -105,7 +105,9 @@ class Bank:
     `typical_weights` is the mean of transfer² in each shell. It says which components matter.
     """
 
-    def __init__(self, reference: Projector, rotations: Real, shifts: Real, plane: Plane, typical_weights: Real) -> None:
+    def __init__(
+        self, reference: Projector, rotations: Real, shifts: Real, plane: Plane, typical_weights: Real
+    ) -> None:
         self.plane, self._parity = plane, _Parity(plane)
         self._shift_factors = self._parity.paired(plane.shift_factors(shifts))
         classes = np.arange(len(reference)).repeat(len(rotations))

@@ -1,12 +1,12 @@
 """The schedule for 2D and 3D classes: split, settle, and go on until nothing moves."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
 
 from frazil.bayes.em import State
 from frazil.bayes.model import Step
+from frazil.bayes.quality import class_quality
 from frazil.bayes.splitting import find_splits
 from frazil.data import Flags, Index
 from frazil.maps.centring import centred
@@ -15,8 +15,9 @@ MAX_ROUNDS = 100
 _PARTICLES_PER_CLASS = {True: 150, False: 3000}  # By whether the classes are 2D.
 _FEWEST_IN_SUBSET = 5000
 _FEWEST_MEMBERS = 8
-_ROUNDS_TO_SETTLE = int(os.environ.get("SETTLE", 3))
-_SPARE_SPLITTINGS = int(os.environ.get("SPARE", 3))
+_STARVED_SHARE = 0.2  # Of the mean size, for 2D classes. A rare 3D state is worth its class.
+_ROUNDS_TO_SETTLE = 3
+_SPARE_SPLITTINGS = 3
 _CYCLES_TRIED = (10.0, 20.0)
 _SPARE_SHELLS = 6
 _SEARCHED_SHARE = 0.25
@@ -41,9 +42,14 @@ class ClassificationSchedule:
         count = len(state.problem.spectra)
         size = max(_PARTICLES_PER_CLASS[state.model.flat] * classes, _FEWEST_IN_SUBSET)
         self._classes, self._global_search = classes, global_search
-        self._rows = np.sort(state.rng.permutation(count)[: count if 1.5 * size > count else size])
-        self._splittings_left = int(np.ceil(np.log2(classes))) + _SPARE_SPLITTINGS + classes // 2 * (not state.model.flat)
-        self._rounds, self._settled_rounds, self._finished = 0, 0, False
+        # Particles that have been aligned already come first.
+        order = np.lexsort((state.rng.random(count), state.posteriors.best["weight"] == 0))
+        self._rows = np.sort(order[: count if 1.5 * size > count else size])
+        self._splittings_left = (
+            int(np.ceil(np.log2(classes))) + _SPARE_SPLITTINGS + classes // 2 * (not state.model.flat)
+        )
+        # Random 2D classes need a round more to find their particles, and a consensus map one less.
+        self._rounds, self._settled_rounds, self._finished = 0, -1 if state.model.flat else 1, False
         self._assigned = np.full(count, -1)
         self._moves: list[float] = []
         self.converged = False
@@ -53,7 +59,9 @@ class ClassificationSchedule:
             return None
         self._rounds += 1
         label, count = f"Round {self._rounds}", len(state.problem.spectra)
-        last_shell = min(state.model.last_shell + max(_SPARE_SHELLS, state.model.last_shell // 2), state.problem.nyquist_shell)
+        last_shell = min(
+            state.model.last_shell + max(_SPARE_SHELLS, state.model.last_shell // 2), state.problem.nyquist_shell
+        )
         self._note_moves(state)
         if self._splittings_left and self._settled_rounds >= _ROUNDS_TO_SETTLE:
             self._splittings_left -= 1
@@ -67,7 +75,7 @@ class ClassificationSchedule:
             self._rows, self._moves, self.converged = np.arange(count), [], False
         self._finished = self.converged or self._rounds >= MAX_ROUNDS
         if self._finished:
-            self._rows, label, last_shell = np.arange(count), "Final round", state.problem.nyquist_shell
+            self._rows, label = np.arange(count), "Final round"
         elif state.model.flat and self._splittings_left:
             state.model = replace(state.model, maps=centred(state.model.maps))
         self._settled_rounds += 1
@@ -75,12 +83,12 @@ class ClassificationSchedule:
 
     def _note_moves(self, state: State) -> None:
         assigned = state.posteriors.best["class_index"].copy()
-        if self._settled_rounds:
+        if self._settled_rounds > 0 and self._rounds > 1:
             self._moves.append(float(np.mean(assigned[self._rows] != self._assigned[self._rows])))
         self._assigned = assigned
 
     def _at_rest(self) -> bool:
-        """Hardly a particle changes class, or as many keep changing as before: those between two classes always will."""
+        """Hardly a particle changes class, or as many keep changing as before, as those between classes will."""
         moves = self._moves
         stalled = len(moves) > 4 and np.mean(moves[-2:]) > 0.9 * np.mean(moves[-4:-2])
         return bool(len(moves) > 1 and (moves[-1] < _MOVES_WHEN_CONVERGED or stalled))
@@ -98,7 +106,7 @@ class ClassificationSchedule:
     def _split(self, state: State) -> bool:
         """Free the classes that have starved, and fill free places by cutting the least uniform classes in two."""
         members = np.bincount(self._assigned[self._rows], minlength=len(state.model.class_shares))
-        starved = max(_FEWEST_MEMBERS, float(os.environ.get("STARVE", 0.25)) * len(self._rows) / self._classes * state.model.flat)
+        starved = max(_FEWEST_MEMBERS, _STARVED_SHARE * len(self._rows) / self._classes * state.model.flat)
         alive = np.flatnonzero(members >= min(starved, members.max()))
         if len(alive) == self._classes:
             return False
@@ -108,8 +116,8 @@ class ClassificationSchedule:
             if wanted.any():
                 break
         gains = np.where(wanted, members * np.maximum(splits.excess, 0.1), 0)
-        if os.environ.get("DBG"):
-            print("   split", members, np.round(splits.excess, 1))
+        if state.model.flat:  # Junk needs only enough classes to keep it out of the others.
+            gains *= np.maximum(class_quality(state.model), 0.5)
         parents = np.argsort(-gains)[: min(wanted.sum(), self._classes - len(alive))]
         parents = parents[gains[parents] >= 0.3 * gains.max()]
         if not len(parents):

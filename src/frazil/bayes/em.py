@@ -27,7 +27,7 @@ class State:
     def model_ahead(self, momentum: float) -> Model:
         """EM crawls while posteriors are broad. Aligning to where the maps are heading shortens that (Nesterov)."""
         maps, previous = self.model.maps, self.previous_maps
-        if not momentum or previous is None:
+        if not momentum or previous is None or previous.shape[:2] != maps.shape[:2]:
             return self.model
         before = [resize(values, maps.shape[-1]) for values in previous.reshape(-1, *previous.shape[2:])]
         return replace(self.model, maps=maps + np.float32(momentum) * (maps - np.reshape(before, maps.shape)))
@@ -36,6 +36,15 @@ class State:
 class Schedule(Protocol):
     def next_step(self, state: State) -> Step | None:
         """What the next round should do, or None to stop. It may first rearrange the state's classes."""
+
+
+class OneStep:
+    def __init__(self, step: Step) -> None:
+        self._step: Step | None = step
+
+    def next_step(self, state: State) -> Step | None:
+        step, self._step = self._step, None
+        return step
 
 
 Driver = Callable[[State, Schedule], None]

@@ -1,6 +1,6 @@
 """The E-step: the one pass over the particles, which sums everything that the M-step needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -82,10 +82,14 @@ def expect(problem: Problem, model: Model, step: Step, posteriors: Posteriors, r
     with stage("search banks"):
         for half in sorted({batch.half for batch in batches if batch.search}):
             aligners[half].prepare_search(rng)
-    grid = Grid.of(problem.grid_size(step.last_shell), 2.0 if step.final else problem.oversampling, model.flat)
+    # Unmasked half maps fill the box, so they need the whole of it oversampled.
+    oversampling = 2.0 if step.final and halves == 2 else problem.oversampling
+    grid = Grid.of(problem.grid_size(step.last_shell), oversampling, model.flat)
     sums = Backprojection(grid, step.last_shell, halves, classes)
     cross, power = np.zeros((2, len(model.scales), model.last_shell + 1))
-    statistics = Statistics(sums, cross, power, np.zeros(classes), np.zeros((classes, model.last_shell + 1)), np.zeros(2))
+    statistics = Statistics(
+        sums, cross, power, np.zeros(classes), np.zeros((classes, model.last_shell + 1)), np.zeros(2)
+    )
 
     def process(batch: _Batch) -> tuple[Insertion, Found | None]:
         images, known = model.observe(problem, batch.rows, step.last_shell), posteriors.of_batch(batch.rows)
@@ -94,7 +98,7 @@ def expect(problem: Problem, model: Model, step: Step, posteriors: Posteriors, r
         aligner = aligners[batch.half]
         found = (aligner.search if batch.search else aligner.refine)(images, known, batch.rng)
         if drift.any():
-            found.poses = moved(found.poses, drift * (0.5 - batch.half))
+            found = replace(found, poses=moved(found.poses, drift * (0.5 - batch.half)))
         posteriors.update(batch.rows, found, problem.symmetry)
         points = quadrature(found, 4 if step.final else 2, batch.rng)
         return (batch.half, images, points), found

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from frazil.bayes.bank import Bank
 from frazil.bayes.model import Model, Problem
@@ -13,7 +12,7 @@ from frazil.compute.jit import kernel
 from frazil.compute.threads import runs
 from frazil.data import Index, Real
 from frazil.imaging.observations import Observations
-from frazil.imaging.poses import PoseArray, pose_array
+from frazil.imaging.poses import PoseArray, pose_array, random_rotations
 from frazil.imaging.projection import Projector
 
 DRAWS = 32
@@ -53,8 +52,9 @@ def plan_search(problem: Problem, model: Model, reference: Projector, rows: Inde
     )
     plane, rng = images.plane, np.random.default_rng(0)
     weights = plane.shell_sums((images.transfer**2).mean(axis=0)) / plane.shell_sizes
-    turns = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi, (64, 1))) if model.flat else Rotation.random(64, rng=rng)
-    poses = pose_array(turns.as_matrix(), classes=rng.choice(len(reference), 64, p=model.class_shares))
+    poses = pose_array(
+        random_rotations(64, model.flat, rng), classes=rng.choice(len(reference), 64, p=model.class_shares)
+    )
     chi2 = np.cumsum(weights * plane.shell_sums(reference.slices(poses, plane).var(axis=0)))
     shell = int(np.searchsorted(chi2, min(_ENOUGH_CHI2, _ENOUGH_SHARE * chi2[-1])))
     shell = max(shell, math.ceil(_ENOUGH_CYCLES * affordable / problem.diameter_boxes))

@@ -34,5 +34,7 @@ def gold_standard_maps(problem: Problem, model: Model, step: Step, sums: Backpro
     # Sharing the coarsest detail keeps the halves on one structure. What is shared lifts the FSC a few shells
     # further out, so it has to stay well inside the resolution that is claimed.
     shared = np.arange(weights.shape[1]) + 0.5 <= min(problem.shell_at(_JOINED_ANGSTROMS), len(trusted) / 2)
-    maps = parallel_map(lambda half: filter_locally(sums.solve(0, own[half] | shared, precisions), trusted, sphere), range(2))
+    maps = parallel_map(
+        lambda half: filter_locally(sums.solve(0, own[half] | shared, precisions), trusted, sphere), range(2)
+    )
     return replace(model, maps=np.stack(maps)[:, None])

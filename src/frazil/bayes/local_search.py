@@ -80,7 +80,9 @@ def _solve(root: Real, vector: Real) -> float:
 
 
 @kernel
-def _newton(poses: PoseArray, laplace: np.ndarray, rows: Index, fit: tuple[Real, Real, Real, Real], prior: Real, free: Flags) -> None:
+def _newton(
+    poses: PoseArray, laplace: np.ndarray, rows: Index, fit: tuple[Real, Real, Real, Real], prior: Real, free: Flags
+) -> None:
     """One Gauss-Newton step for each of `rows`, and the Laplace integral at the point that it predicts."""
     log_likelihoods, powers, gradients, curvatures = fit
     step = stack_array(1, 5, np.float64)[0]

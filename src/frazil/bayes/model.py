@@ -1,5 +1,6 @@
 """What is given, what is estimated, and what one round of EM is asked to do."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,6 +40,10 @@ class Problem:
 
     def shell_at(self, resolution_angstroms: float) -> float:
         return self.spectra.box_angstroms / resolution_angstroms
+
+    def shell_of_cycles(self, cycles: float) -> int:
+        """The shell whose waves fit this many times across the particle."""
+        return min(math.ceil(cycles / self.diameter_boxes), self.nyquist_shell)
 
     def grid_size(self, last_shell: int) -> int:
         """The fewest voxels that hold a shell, with room for the blur that masking causes."""

@@ -25,8 +25,9 @@ _MISFIT_DEVIATIONS = 2.0
 class RefinementSchedule:
     """Incremental EM: the subset grows whenever its map stops improving fast, and the band follows the FSC."""
 
-    def __init__(self, state: State, global_search: bool, final_round: bool = True) -> None:
-        self._global_search, self._final_round = global_search, final_round
+    def __init__(self, state: State, global_search: bool, consensus_of: int | None = None) -> None:
+        """A consensus uses at most that many particles, and stops before the final round."""
+        self._global_search, self._final_round = global_search, consensus_of is None
         halves = state.problem.halves
         # Alternating between the halves gives every subset its share of both.
         order = state.rng.permutation(len(halves))
@@ -34,7 +35,7 @@ class RefinementSchedule:
         for half in (0, 1):
             members = halves[order] == half
             places[members] = np.linspace(0, 1, members.sum())
-        self._order = order[np.argsort(places, kind="stable")]
+        self._order = order[np.argsort(places, kind="stable")][:consensus_of]
         self._size = self._fit(_FIRST_SUBSET)
         self._rounds, self._finished = 0, False
         self._probes: Index = np.zeros(0, int)
@@ -86,7 +87,7 @@ class RefinementSchedule:
                 self._size, self._rounds_at_size = self._fit(self._size * _SUBSET_GROWTH), 0
             return False
         # While many poses are in doubt, the FSC is noisy and can pause before it climbs again.
-        patience = 3 if posteriors.best["weight"].mean() < _SURE_WEIGHT else 1
+        patience = 3 if posteriors.best["weight"][self._order].mean() < _SURE_WEIGHT else 1
         self.converged = self._rounds_at_size > patience and self._gain(patience) < _GAIN_TO_GO_ON
         return self.converged or len(self._qualities) >= MAX_ROUNDS
 

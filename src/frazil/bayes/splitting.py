@@ -78,13 +78,19 @@ def find_splits(state: State, rows: Index, cycles: float) -> Splits:
     support = problem.focus_on((1 if model.flat else grid.size, grid.size, grid.size))
 
     def class_means(values: Real, among: Flags) -> Real:
-        return np.bincount(classes[among], values[among], count) / np.maximum(np.bincount(classes[among], None, count), 1)
+        return np.bincount(classes[among], values[among], count) / np.maximum(
+            np.bincount(classes[among], None, count), 1
+        )
 
     def project_on_blend(weights: Real) -> tuple[Real, Real]:
         """Reconstruct the weighted residuals. Returns each residual's product with that map, and the map's power."""
         sums = Backprojection(grid, shell, 1, count)
         weighted = [
-            (0, Observations(images.plane, images.spectra * weights[batch, None].astype(np.float32), images.transfer), poses)
+            (
+                0,
+                Observations(images.plane, images.spectra * weights[batch, None].astype(np.float32), images.transfer),
+                poses,
+            )
             for batch, (images, poses) in zip(batches, residuals, strict=True)
         ]
         sums.add(weighted)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from frazil.data import Ctf, Index, InputError, Particles, Poses, Real, Table
+from frazil.data import Ctf, Flags, Index, InputError, Particles, Poses, Real, Table
 from frazil.formats.stacks import Stacks, open_stacks
 from frazil.formats.star import read_star, write_star
 
@@ -195,18 +195,23 @@ def optics_table(groups: int, box: int, pixel_angstroms: float) -> Table:
 def pose_columns(poses: Poses) -> Table:
     turns = Rotation.from_matrix(poses.rotations)
     angles = turns.as_euler("ZYZ", degrees=True, suppress_warnings=True)
+    # Looking down z, only the sum of rot and psi counts. RELION's 2D classes keep it in psi.
+    down_z = angles[:, 1] < 1e-4
+    angles[down_z] = np.outer((angles[down_z, 0] + angles[down_z, 2] + 180) % 360 - 180, [0, 0, 1]) + 0.0
     x, y = poses.origins_angstroms.T
     return dict(zip(ANGLES, angles.T, strict=True)) | {"rlnOriginXAngst": x, "rlnOriginYAngst": y}
 
 
-def write_particles(path: Path, particles: Particles, found: Table) -> None:
-    """The input's rows and columns, with the `found` columns added or replaced."""
+def write_particles(path: Path, particles: Particles, found: Table, kept: Flags | None = None) -> None:
+    """The input's rows, or those `kept`, and its columns, with the `found` columns added or replaced."""
     table = particles.table | found
     if isinstance(particles.images, Stacks):
         table["rlnImageName"] = np.array(particles.images.names_seen_from(path, table["rlnImageName"].tolist()))
     for label in ("rlnOriginX", "rlnOriginY"):
         if label in table and f"{label}Angst" in found:
             table[label] = found[f"{label}Angst"] / particles.pixel_angstroms
+    if kept is not None:
+        table = {label: column[kept] for label, column in table.items()}
     write_star(path, {"optics": particles.optics, "particles": table})
 
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from frazil.compute.jit import kernel, per_sample
 from frazil.data import Index, Real
@@ -25,6 +26,12 @@ def pose_array(rotations: Real, shifts_boxes: Real | float = 0.0, classes: Index
     poses["image"], poses["class_index"], poses["weight"] = np.arange(len(poses)), classes, 1
     poses["rotation"], poses["shift"] = rotations, shifts_boxes
     return poses
+
+
+def random_rotations(count: int, in_plane_only: bool, rng: np.random.Generator) -> Real:
+    if in_plane_only:
+        return Rotation.from_euler("z", rng.uniform(0, 2 * np.pi, (count, 1))).as_matrix()
+    return Rotation.random(count, rng=rng).as_matrix()
 
 
 @per_sample

@@ -17,6 +17,7 @@ from frazil.imaging.projection import Projector
 PARTICLES_PER_MICROGRAPH = 100
 KILOVOLTS, SPHERICAL_ABERRATION_MM, AMPLITUDE_CONTRAST = 300.0, 2.7, 0.1
 _NOISE_KNEE_ANGSTROMS = 20.0
+_TOP_VIEW_RADIANS = np.radians(12)
 _PIXELS_PER_BATCH = 2**20
 
 
@@ -29,7 +30,12 @@ class Truth:
 
 
 def draw_truth(
-    count: int, shares: Real, shift_angstroms: float, defocus_angstroms: tuple[float, float], rng: np.random.Generator
+    count: int,
+    shares: Real,
+    shift_angstroms: float,
+    defocus_angstroms: tuple[float, float],
+    top_share: float,
+    rng: np.random.Generator,
 ) -> Truth:
     """Defocus and astigmatism vary by micrograph. Small sets get small micrographs, so that CTF zeros differ."""
     micrographs = np.arange(count) // min(PARTICLES_PER_MICROGRAPH, -(-count // 10))
@@ -37,7 +43,10 @@ def draw_truth(
     defocus = defocus_angstroms[0] + place * (defocus_angstroms[1] - defocus_angstroms[0])
     constants = np.outer([KILOVOLTS, SPHERICAL_ABERRATION_MM, AMPLITUDE_CONTRAST, 0, 0, 1], np.ones(count))
     ctf = Ctf(defocus * (1 + 0.03 * astigmatism), defocus * (1 - 0.03 * astigmatism), 180 * angle, *constants)
-    poses = Poses(Rotation.random(count, rng=rng).as_matrix(), rng.normal(0, shift_angstroms, (count, 2)))
+    rot, psi = rng.uniform(-np.pi, np.pi, (2, count))
+    even, near_top = np.arccos(rng.uniform(-1, 1, count)), rng.rayleigh(_TOP_VIEW_RADIANS, count)
+    turns = Rotation.from_euler("ZYZ", np.stack([rot, np.where(rng.random(count) < top_share, near_top, even), psi], 1))
+    poses = Poses(turns.as_matrix(), rng.normal(0, shift_angstroms, (count, 2)))
     return Truth(poses, ctf, rng.choice(len(shares), count, p=shares), micrographs)
 
 

@@ -2,6 +2,10 @@
 
 SYNOPSES = {
     "refine": "Refine particles against a reference to a gold-standard map.",
+    "classify2d": "Sort particles into 2D class averages, with no reference.",
+    "select": "Keep the particles of some of a job's classes.",
+    "abinitio": "Find a first map, or several, from the particles alone.",
+    "classify3d": "Sort particles into 3D classes.",
     "postprocess": "Mask and sharpen a pair of half maps, and measure their resolution.",
     "reconstruct": "Make a map and its halves from particles with known poses.",
     "flip": "Write a job's maps and poses in the other hand.",

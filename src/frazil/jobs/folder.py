@@ -47,7 +47,7 @@ class Result:
         return self / REPORT
 
     def __str__(self) -> str:
-        shown = {"Map": "map.mrc", "Particles": "particles.star", "Report": REPORT}
+        shown = {"Map": "map.mrc", "Classes": "classes.mrcs", "Particles": "particles.star", "Report": REPORT}
         places = [f"{label}: {self / name}" for label, name in shown.items() if name in self.summary["files"]]
         return "\n".join([self.summary["verdict"], *places])
 
@@ -118,7 +118,15 @@ class Job:
             if value is not None and not isinstance(value, dict | list)
         }
         with stage("report"):
-            write_page(self.path(REPORT), f"frazil {self.name}", verdict, self.warnings.messages, facts, pictures)
+            write_page(
+                self.path(REPORT),
+                title=f"frazil {self.name}",
+                verdict=verdict,
+                warnings=self.warnings.messages,
+                pictures=pictures,
+                classes=figures.get("class_table"),
+                facts=facts,
+            )
         summary = {
             "format_version": FORMAT_VERSION,
             "frazil_version": frazil.__version__,

@@ -13,6 +13,7 @@ from frazil.jobs.options import FilePath, require
 from frazil.maps.resample import regrid
 
 SMALLEST_BOX, LARGEST_BOX = 16, 1024
+FEWEST_TO_ALIGN, FEWEST_PER_CLASS, MOST_CLASSES = 20, 10, 1000
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,14 @@ def load_particles(path: FilePath, image_root: FilePath | None, fewest: int, pos
         raise InputError(f"{path}: the box is {particles.box} pixels. Extract at {SMALLEST_BOX} to {LARGEST_BOX}.")
     if posed and particles.poses is None:
         raise InputError(f"{path} does not give every particle {', '.join(ANGLES)}. Run a global refine first.")
+    return particles
+
+
+def load_for_alignment(path: FilePath, image_root: FilePath | None, posed: bool = False, classes: int = 1) -> Particles:
+    require(1 <= classes <= MOST_CLASSES, "k", classes, f"from 1 to {MOST_CLASSES}")
+    particles = load_particles(path, image_root, max(FEWEST_TO_ALIGN, FEWEST_PER_CLASS * classes), posed)
+    if particles.ctf is None:
+        raise InputError(f"{path} has no rlnDefocusU column. Estimate the CTF and export the particles again.")
     return particles
 
 
@@ -74,7 +83,9 @@ def fitted_mask(path: FilePath, box: int, pixel_angstroms: float) -> Real:
     return mask
 
 
-def diameter_in_boxes(diameter: float, particles: Particles) -> float:
+def diameter_in_boxes(diameter: float | None, particles: Particles) -> float | None:
+    if diameter is None:
+        return None
     pixel = particles.pixel_angstroms
     widest = particles.box * pixel
     require(

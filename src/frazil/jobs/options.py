@@ -20,6 +20,15 @@ Overwrite = Annotated[bool, Parameter(help="Replace the results that are already
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
 Sym = Annotated[str, Parameter(help="The point group, on RELION's axes: Cn, Dn, T, O, or I1 to I4 (I is I2).")]
 Diameter = Annotated[float | None, Parameter(help="The particle's diameter in Å. By default it is estimated.")]
+Reference = Annotated[
+    FilePath | None,
+    Parameter(
+        help="A map of the molecule, of any box, voxel size and grey scale, centred and on the symmetry axes. "
+        "By default one is found from the particles."
+    ),
+]
+InitialResolution = Annotated[float, Parameter(help="Nothing in the reference that is finer than this, in Å, is used.")]
+Classes = Annotated[int, Parameter(name="-k", help="The number of classes.")]
 ImageRoot = Annotated[
     FilePath | None, Parameter(help="The folder that the image paths start from, if the data have moved.")
 ]
@@ -28,7 +37,7 @@ ImageRoot = Annotated[
 def require(condition: bool, option: str, value: object, expectation: str) -> None:
     """Write conditions so that NaN fails them."""
     if not condition:
-        raise InputError(f"--{option} is {value}. It must be {expectation}.")
+        raise InputError(f"{'-' if len(option) == 1 else '--'}{option} is {value}. It must be {expectation}.")
 
 
 @contextmanager

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from frazil.bayes.em import State
 from frazil.bayes.model import Problem
-from frazil.bayes.refinement import Reconstruction
 from frazil.compute.progress import stage
-from frazil.data import Map, Real
+from frazil.data import Map
 from frazil.formats.mrc import write_map
 from frazil.jobs.folder import Job
 from frazil.maps.fsc import crossing
@@ -21,26 +21,35 @@ def resolution_verdict(resolution_angstroms: float, pixel_angstroms: float) -> s
     return f"Resolution {resolution_angstroms:.2f} Å (FSC 0.143{', the limit of these pixels' if at_limit else ''})."
 
 
-def save_reconstruction(
-    job: Job, problem: Problem, result: Reconstruction, rotations: Real
-) -> tuple[dict[str, Any], list[Picture]]:
-    """Write the three maps. Returns the figures for the summary and the pictures for the report."""
+def problem_figures(problem: Problem) -> dict[str, Any]:
     spectra = problem.spectra
-    maps = [Map(values, spectra.pixel_angstroms) for values in (result.joined, *result.halves)]
-    with stage("write"):
-        for name, density in zip(MAP_FILES, maps, strict=True):
-            write_map(job.path(name), density)
-    figures = {
-        "resolution_angstroms": spectra.box_angstroms / min(crossing(result.fsc), spectra.plane.box / 2),
+    return {
         "particles": len(spectra),
         "box": spectra.plane.box,
         "pixel_angstroms": spectra.pixel_angstroms,
         "symmetry": problem.symmetry.name,
-        "fsc": {"halves": np.round(result.fsc, 4)},
+        "diameter_angstroms": problem.diameter_boxes * spectra.box_angstroms,
+        "ranks": 1,
+    }
+
+
+def save_reconstruction(job: Job, state: State) -> tuple[dict[str, Any], list[Picture]]:
+    """Write the three maps. Returns the figures for the summary and the pictures for the report."""
+    problem, model, spectra = state.problem, state.model, state.problem.spectra
+    assert model.joined is not None
+    curve, rotations = model.signal_shares[0], state.posteriors.best["rotation"]
+    maps = [Map(values, spectra.pixel_angstroms) for values in (model.joined, *model.maps[:, 0])]
+    with stage("write"):
+        for name, density in zip(MAP_FILES, maps, strict=True):
+            write_map(job.path(name), density)
+    figures = {
+        "resolution_angstroms": spectra.box_angstroms / min(crossing(curve), spectra.plane.box / 2),
+        **problem_figures(problem),
+        "fsc": {"halves": np.round(curve, 4)},
     }
     with stage("report"):
         pictures = [
-            fsc_plot({"halves": result.fsc}, spectra.box_angstroms),
+            fsc_plot({"halves": curve}, spectra.box_angstroms),
             map_slices(maps[0]),
             view_distribution(rotations, problem.symmetry.rotations),
         ]

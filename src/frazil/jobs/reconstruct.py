@@ -3,13 +3,14 @@
 import logging
 
 from frazil.bayes.model import Problem
-from frazil.bayes.refinement import reconstruct_from
+from frazil.bayes.start import reconstruct_from
 from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.folder import Result, running
 from frazil.jobs.inputs import files_of, load_particles, split_halves
 from frazil.jobs.options import ImageRoot, Out, Overwrite, ParticleFile, Seed, Sym
 from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
+from frazil.jobs.rounds import Rounds
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,5 @@ def reconstruct(
                 particles,
             )
         problem = Problem(read_spectra(given), halves, symmetry, diameter_boxes=1.0)
-        result = reconstruct_from(problem, given.poses, job.rng)
-        figures, pictures = save_reconstruction(job, problem, result, given.poses.rotations)
+        figures, pictures = save_reconstruction(job, reconstruct_from(problem, given.poses, job.rng, Rounds()))
         return job.finish(resolution_verdict(figures["resolution_angstroms"], given.pixel_angstroms), figures, pictures)

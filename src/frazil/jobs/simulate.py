@@ -34,6 +34,7 @@ def simulate(
     bfactor: float = 100.0,
     shift: float = 3.0,
     defocus: tuple[float, float] = (10_000.0, 25_000.0),
+    top_views: float = 0.0,
     noise: Literal["coloured", "white"] = "coloured",
     out: Out = None,
     seed: Seed = 0,
@@ -61,6 +62,8 @@ def simulate(
         The standard deviation of the particles' offsets in x and in y, in Å.
     defocus
         The least and the greatest underfocus, in Å.
+    top_views
+        The share of particles that are seen from about 15° around z. The rest have even views.
     noise
         Coloured noise is four times stronger at low resolution, as ice makes it.
     """
@@ -69,6 +72,7 @@ def simulate(
             raise InputError("No structure was given. Name at least one map or atomic model.")
         require(n >= 1, "n", n, "at least 1")
         require(snr > 0, "snr", snr, "positive")
+        require(0 <= top_views <= 1, "top-views", top_views, "from 0 to 1")
         require(0 <= shift < np.inf, "shift", shift, "0 or more")
         require(0 <= bfactor < np.inf, "bfactor", bfactor, "0 or more")
         require(0 <= defocus[0] <= defocus[1] < np.inf, "defocus", defocus, "two values in Å, the smaller first")
@@ -81,7 +85,7 @@ def simulate(
         job.claim([*names, "particles.mrcs", "particles.star"], structures)
 
         box = maps.shape[-1]
-        truth = draw_truth(n, odds / odds.sum(), shift, defocus, job.rng)
+        truth = draw_truth(n, odds / odds.sum(), shift, defocus, top_views, job.rng)
         with new_stack(job.path("particles.mrcs"), n, box, pixel) as stack, task("Simulating", n) as advance:
             for rows, images in simulate_images(maps, pixel, truth, snr, noise == "coloured", job.rng):
                 stack[rows] = images

@@ -28,7 +28,7 @@ def symmetry_frame(values: Real, symmetry: Symmetry, last_shell: int, rng: np.ra
             slices *= band.shift_factors(-centre @ rotations[:, :, :2])
         return slices.reshape(len(frames), len(mates), _SLICES, -1)
 
-    # Each shell counts alike. Otherwise the overall shape would decide, and it often has more symmetry than the molecule.
+    # Each shell counts alike. Otherwise the overall shape would decide, which often has more symmetry.
     sample = slices_at(Rotation.random(20, rng=rng).as_matrix(), np.zeros(3), last_shell).var(axis=(0, 1, 2))
     power = plane.shell_sums(sample) / plane.shell_sizes
     weights = 1 / (power + 0.02 * power.max() + 1e-30)[plane.shells]
@@ -49,7 +49,9 @@ def symmetry_frame(values: Real, symmetry: Symmetry, last_shell: int, rng: np.ra
             return float(asymmetry(turned[None], centre, last_shell)[0])
 
         simplex = np.vstack([np.zeros(6), 0.08 * np.eye(6)])
-        fit = optimize.minimize(cost, simplex[0], method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 200})
+        fit = optimize.minimize(
+            cost, simplex[0], method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 200}
+        )
         return fit.fun, *placed(fit.x)
 
     _, frame, centre = min(map(polished, trials[np.argsort(coarse)[:_TRIALS_POLISHED]]), key=lambda fit: fit[0])

@@ -8,7 +8,7 @@ from frazil.maps.masks import distances
 
 
 def centred(maps: Real) -> Real:
-    """Shift each of (..., z, y, x) by its own amount. Only the clearly positive density inside the box's sphere counts."""
+    """Shift each of (..., z, y, x) by its own amount. Only clearly positive density in the box's sphere counts."""
     axes, size = (-3, -2, -1), maps.shape[-1]
     mass = np.maximum(maps - 0.15 * maps.max(axis=axes, keepdims=True), 0) * (distances(maps.shape[-3:]) < size / 2)
     mass /= mass.sum(axis=axes, keepdims=True) + np.float32(1e-30)

@@ -63,13 +63,16 @@ def map_slices(density: Map, title: str = "Map", colours: str = "gray", scale_la
     return _picture(figure, title, f"Central slices across z, y and x, each {density.box_angstroms:.0f} Å wide.")
 
 
-def gallery(images: Real, title: str, caption: str, columns: int = 8) -> Picture:
+def gallery(images: Real, title: str, caption: str, labels: Sequence[str] = (), columns: int = 8) -> Picture:
     rows, box = -(-len(images) // columns), images.shape[-1]
     tiles = np.full((rows * columns, box + 2, box + 2), np.nan)
     tiles[: len(images), 1:-1, 1:-1] = images[:, ::-1]
     figure = Figure((8, 8 * rows / columns))
     axes = figure.add_axes((0, 0, 1, 1))
     axes.imshow(np.vstack([np.hstack(list(row)) for row in np.split(tiles, rows)]), cmap="gray")
+    for place, label in enumerate(labels):
+        row, column = divmod(place, columns)
+        axes.text(column * (box + 2) + 2, row * (box + 2) + 2, label, color="yellow", fontsize=7, va="top")
     axes.set_axis_off()
     return _picture(figure, title, caption)
 
@@ -97,6 +100,17 @@ def resolution_by_round(resolutions_angstroms: Sequence[float]) -> Picture:
     axes.set_ylim(bottom=0)
     axes.xaxis.get_major_locator().set_params(integer=True)
     return _picture(figure, "Progress", "Early rounds use a subset of the particles and a limited band.")
+
+
+def class_sizes_by_round(shares: Sequence[Sequence[float]]) -> Picture:
+    figure, axes = _plot("Round", "Share of the particles")
+    table = np.zeros((max(map(len, shares)), len(shares)))
+    for column, own in zip(table.T, shares, strict=True):
+        column[: len(own)] = sorted(own, reverse=True)
+    axes.stackplot(np.arange(len(shares)) + 1, table, edgecolor="white", linewidth=0.3)
+    axes.margins(0)
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    return _picture(figure, "Class sizes by round", "In each round the largest class is lowest.")
 
 
 def guinier_plot(fit: Guinier) -> Picture:

@@ -1,0 +1,95 @@
+"""`frazil select`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from cyclopts import Parameter
+
+from frazil.bayes.quality import GOOD_QUALITY
+from frazil.data import Flags, Index, InputError
+from frazil.formats.particle_star import read_particles, write_particles
+from frazil.jobs.folder import Result, read_result, running
+from frazil.jobs.options import FilePath, ImageRoot, Out, Overwrite, require
+from frazil.report.figures import gallery
+
+ClassNumbers = Annotated[str | Sequence[int] | None, Parameter(n_tokens=1, converter=lambda _, tokens: tokens[0].value)]
+
+
+def select(
+    job: FilePath,
+    *,
+    classes: ClassNumbers = None,
+    auto: bool = False,
+    component: int = 1,
+    between: Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True)] = None,
+    out: Out = None,
+    image_root: ImageRoot = None,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Keep the particles of some of a job's classes.
+
+    Parameters
+    ----------
+    job
+        The folder of a finished job.
+    classes
+        Class numbers and ranges, such as 1,3,7-9.
+    auto
+        Keep the classes of quality 0.5 or more. This is the default when nothing else is asked for.
+    component
+        Which coordinate of a variability job --between means, from 1.
+    between
+        Keep the particles whose coordinate lies between these two values.
+    """
+    with running("select", locals()) as selecting:
+        source = read_result(Path(job))
+        if "particles.star" not in source.summary["files"]:
+            raise InputError(f"{job} holds no particles.star. Give the folder of a job that sorted particles.")
+        given = read_particles(source / "particles.star", Path(image_root) if image_root else None)
+        numbers, kept = given.table["rlnClassNumber"].astype(int), np.ones(len(given), bool)
+        if classes is not None:
+            kept &= np.isin(numbers, _parse(classes, max(len(source.summary.get("class_table", [])), numbers.max())))
+        if between is not None:
+            kept &= _in_range(source, component, between)
+        if auto or (classes is None and between is None):
+            kept &= np.isin(numbers, _good_classes(source))
+        if not kept.any():
+            raise InputError(f"That choice keeps none of the particles of {job}. See {source.report} for its classes.")
+        selecting.claim(["particles.star"], [source / "particles.star"])
+
+        write_particles(selecting.path("particles.star"), given, {}, kept)
+        chosen = np.unique(numbers[kept]).tolist()
+        examples = {"Kept": np.flatnonzero(kept), "Left out": np.flatnonzero(~kept)}
+        pictures = [
+            gallery(given.images.read(rows[:: -(-len(rows) // 16)]), title, "A sample of the images.")
+            for title, rows in examples.items()
+            if len(rows)
+        ]
+        verdict = f"Kept {kept.sum()} of {len(given)} particles, from classes {', '.join(map(str, chosen))}."
+        return selecting.finish(verdict, {"particles": int(kept.sum()), "selected_classes": chosen}, pictures)
+
+
+def _parse(classes: str | Sequence[int], last: int) -> Index:
+    numbers: list[int] = []
+    for part in classes.replace(",", " ").split() if isinstance(classes, str) else map(str, classes):
+        ends = [int(end) if end.isdecimal() else 0 for end in part.split("-")]
+        sensible = len(ends) <= 2 and 1 <= ends[0] <= ends[-1] <= last
+        require(sensible, "classes", classes, f"numbers from 1 to {last}, written like 1,3,7-9")
+        numbers += range(ends[0], ends[-1] + 1)
+    return np.array(numbers, int)
+
+
+def _good_classes(source: Result) -> list[int]:
+    if "class_table" not in source.summary:
+        raise InputError(f"The classes of {source.folder} have no quality scores. Name some with --classes.")
+    return [entry["number"] for entry in source.summary["class_table"] if entry["quality"] >= GOOD_QUALITY]
+
+
+def _in_range(source: Result, component: int, between: tuple[float, float]) -> Flags:
+    if "coordinates.npy" not in source.summary["files"]:
+        raise InputError(f"{source.folder} has no coordinates. --between needs a variability job.")
+    coordinates = np.load(source / "coordinates.npy")
+    require(1 <= component <= coordinates.shape[1], "component", component, f"from 1 to {coordinates.shape[1]}")
+    return (coordinates[:, component - 1] >= min(between)) & (coordinates[:, component - 1] <= max(between))

@@ -1,0 +1,86 @@
+"""From a job's checked input to the state that its EM starts in."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from frazil.bayes.abinitio import first_maps
+from frazil.bayes.em import State
+from frazil.bayes.model import Problem
+from frazil.bayes.start import blurred_reference, diameter_from_images, reconstruct_from, reference_start
+from frazil.data import Index, Particles, Poses, Real
+from frazil.imaging.spectra import read_spectra
+from frazil.imaging.symmetry import Symmetry
+from frazil.jobs.inputs import fitted_map
+from frazil.jobs.options import FilePath, require
+from frazil.jobs.rounds import Rounds
+from frazil.maps.masks import diameter_boxes
+
+NO_MATCH = (
+    "The images match the reference no better than noise would. "
+    "Check the reference, its voxel size and the particles' pixel size."
+)
+
+log = logging.getLogger(__name__)
+
+
+def pose_problem(given: Particles, halves: Index, symmetry: Symmetry, width: float | None, **more: Any) -> Problem:
+    """Read the images. `width` is the diameter in boxes, if it is known."""
+    spectra = read_spectra(given)
+    width = width or diameter_from_images(spectra)
+    grid = f"box {given.box}, {given.pixel_angstroms:.4g} Å per pixel"
+    log.info("%d particles, %s, %s, diameter %.0f Å.", len(given), grid, symmetry.name, width * spectra.box_angstroms)
+    return Problem(spectra, halves, symmetry, width, **more)
+
+
+def search_first_maps(
+    problem: Problem, classes: int, rng: np.random.Generator, rounds: Rounds
+) -> tuple[State, dict[str, Any]]:
+    state, starts, confirmed = first_maps(problem, classes, rng, rounds)
+    if not confirmed:
+        log.warning(
+            "No two of %d random starts agreed, so the first map may be wrong. Remove junk with classify2d.", starts
+        )
+    return state, {"starts": starts, "confirmed": confirmed}
+
+
+@dataclass(frozen=True)
+class BlurredReference:
+    """Holds nothing beyond `radius`, in shells. With no `values`, they are still to be found from the particles."""
+
+    values: Real | None
+    radius: float
+
+    @classmethod
+    def load(cls, path: FilePath | None, resolution_angstroms: float, given: Particles) -> "BlurredReference":
+        box_angstroms = given.box * given.pixel_angstroms
+        coarsest = 0.7 * box_angstroms
+        require(
+            0 < resolution_angstroms <= coarsest,
+            "initial-resolution",
+            resolution_angstroms,
+            f"from 0 to {coarsest:.0f} Å",
+        )
+        radius = box_angstroms / resolution_angstroms
+        return cls(
+            blurred_reference(fitted_map(path, given.box, given.pixel_angstroms), radius) if path else None, radius
+        )
+
+    def width(self) -> float | None:
+        return None if self.values is None else diameter_boxes(self.values)
+
+    def start(self, problem: Problem, poses: Poses | None, rng: np.random.Generator, rounds: Rounds) -> State | None:
+        """None if the images do not match it."""
+        values = self.values
+        if values is None and poses is not None:
+            joined = reconstruct_from(problem, poses, rng, rounds).model.joined
+            assert joined is not None
+            values = blurred_reference(joined, self.radius)
+        elif values is None:
+            log.info("There is no reference, so one is searched for. Its hand is arbitrary: see frazil flip.")
+            found = search_first_maps(replace(problem, fixed_poses=False), 1, rng, rounds)[0]
+            values = blurred_reference(found.model.maps[0, 0], self.radius)
+        rounds.history.clear()
+        return reference_start(problem, values, self.radius, poses, rng)
