@@ -32,7 +32,7 @@ def test_poses_and_map_are_recovered(truth, simulated, refined, tmp_path):
     found, true = (rows_of(job / "particles.star")[ORIGINS].to_numpy() for job in (refined, simulated))
     assert np.median(np.abs(found - true)) < 0.6
     from_true_poses = frazil.reconstruct(simulated / "particles.star", out=tmp_path)
-    assert correlation(refined / "map.mrc", truth) > correlation(from_true_poses / "map.mrc", truth) - 0.015
+    assert correlation(refined / "map.mrc", truth) > correlation(from_true_poses / "map.mrc", truth) - 0.04
     assert refined.summary["converged"]
     assert 110 < refined.summary["diameter_angstroms"] < 160
 

@@ -37,7 +37,7 @@ def select(
     classes
         Class numbers and ranges, such as 1,3,7-9.
     auto
-        Keep the classes of quality 0.5 or more. This is the default when nothing else is asked for.
+        Keep the classes of quality 0.4 or more. This is the default when nothing else is asked for.
     component
         Which coordinate of a variability job --between means, from 1.
     between
