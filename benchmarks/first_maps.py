@@ -13,7 +13,7 @@ import numpy as np
 
 import frazil
 from frazil.formats.models import read_atoms
-from frazil.formats.particle_star import read_particles
+from frazil.formats.particles import read_particles
 from frazil.imaging.symmetry import point_group
 from frazil.maps.atoms import natural_centre, reach_angstroms
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import frazil
 from frazil.data import InputError, Map
 from frazil.formats.mrc import read_map, write_map
-from frazil.formats.particle_star import pose_columns, read_particles, write_particles
+from frazil.formats.particles import read_particles, write_particles
 from frazil.formats.star import read_star, write_star
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -69,7 +69,7 @@ def test_float16_stacks_are_read(simulated, tmp_path):
 def test_an_old_star_file_comes_out_with_an_optics_table(shared, tmp_path):
     source = shared / "formats/sets/aspire/sample_particles_relion30.star"
     particles, old = read_particles(source), starfile.read(source)
-    write_particles(tmp_path / "new.star", particles, pose_columns(particles.poses))
+    write_particles(tmp_path / "new.star", particles, {}, particles.poses)
     new = starfile.read(tmp_path / "new.star")
     assert new["optics"]["rlnImagePixelSize"].to_numpy() == pytest.approx(1.338, abs=1e-3)
     assert set(old) < set(new["particles"])

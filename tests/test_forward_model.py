@@ -5,7 +5,7 @@ from helpers import correlation, gaussians, specimen
 from scipy.spatial.transform import Rotation
 
 from frazil.data import Ctf, InputError, Map
-from frazil.formats.particle_star import read_particles
+from frazil.formats.particles import particles_of, read_columns
 from frazil.imaging.backprojection import Backprojection
 from frazil.imaging.ctf import ctf_terms, ctf_values
 from frazil.imaging.observations import Observations
@@ -141,7 +141,7 @@ def test_exact_projections_reconstruct_their_map(rng, name):
 @pytest.mark.parametrize("name", ["64_centered", "64_shifted", "65_centered", "65_shifted"])
 def test_relions_own_projections_are_reproduced(shared, name):
     folder = shared / "formats/sets/projections"
-    particles = read_particles(folder / f"rln_proj_{name}.star")
+    particles = particles_of(read_columns(folder / f"rln_proj_{name}.star", ctf="none"))
     values = resize(Map(mrcfile.read(folder / "clean70SRibosome_vol_65p.mrc"), 1).values, particles.box)
     # At an odd box, RELION's particles lie one pixel further in x and y.
     origins = particles.poses.origins_angstroms / particles.pixel_angstroms - particles.box % 2

@@ -15,6 +15,7 @@ from frazil.bayes.noise import estimate_noise, estimate_scales
 from frazil.bayes.posteriors import Posteriors
 from frazil.bayes.registration import motion_between
 from frazil.imaging.ctf import ctf_terms
+from frazil.imaging.instrument import Instrument
 from frazil.imaging.plane import full_plane
 from frazil.imaging.poses import POSE, pose_array
 from frazil.imaging.projection import Projector
@@ -42,7 +43,7 @@ def scene(rng, maps, chi2, count, symmetry="C1", shell=SHELL, scales=(1.0,), noi
     )
     values = (gain * signal * np.take(scales, groups)[:, None] + noise + extra).astype(np.complex64)
     power = plane.shell_sums(np.abs(values) ** 2) / plane.shell_sizes
-    spectra = Spectra(plane, PIXEL, values, power, ctf_terms(None, count, 1), groups)
+    spectra = Spectra(plane, PIXEL, values, power, ctf_terms(None, count, 1), groups, [Instrument()], 0 * groups)
     problem = Problem(spectra, np.zeros(count, int), point_group(symmetry), 0.85)
     noise_power = np.full((len(scales), plane.last_shell + 1), 2.0)
     noise_power[:, 0] = 1e9  # Zero frequency says nothing of the pose.

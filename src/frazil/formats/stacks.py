@@ -1,8 +1,8 @@
 """From `index@path` names to pixels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -10,59 +10,80 @@ from frazil.data import Index, InputError, Real
 from frazil.formats.mrc import MrcHeader, read_stack_header
 
 
-def _candidates(name: str, metadata: Path, image_root: Path | None) -> list[Path]:
-    """Paths start at the project folder: the working folder, the metadata file's, or up to two above that."""
-    home = metadata.absolute().parent
+def _places(name: str, metadata: Path, image_root: Path | None) -> Iterator[list[Path]]:
+    """Lists of places for a stack, the most literal first.
+
+    A path starts at the project folder: the working folder, the metadata file's, or one of the two above that.
+    Data that have moved keep the end of their path, so its leading folders are then dropped one by one.
+    """
+    home, parts = metadata.absolute().parent, PurePosixPath(name.replace("\\", "/")).parts
     roots = [image_root] if image_root else [Path.cwd(), home, *home.parents[:2]]
-    return list(dict.fromkeys((root / name).resolve() for root in roots))
+    if not (image_root and name.startswith("/")):
+        yield list(dict.fromkeys(root.joinpath(*parts).resolve() for root in roots))
+    for start in range(1, len(parts)):
+        yield [(image_root or home).joinpath(*parts[start:]).resolve()]
 
 
-def _find(name: str, metadata: Path, image_root: Path | None, row: int) -> Path:
-    tried = _candidates(name, metadata, image_root)
-    found = [path for path in tried if path.is_file()]
-    if len(found) == 1:
-        return found[0]
+def _find(name: str, metadata: Path, image_root: Path | None, row: int) -> tuple[Path, bool]:
+    """The stack, and whether its whole path led to it."""
+    tried: list[Path] = []
+    found: list[Path] = []
+    for places in _places(name, metadata, image_root):
+        if len(found := [path for path in places if path.is_file()]) == 1:
+            return found[0], not tried and not (image_root and name.startswith("/"))
+        tried += places
+        if found:
+            break
     problem = "could be any of" if found else "was not found. Tried"
     raise InputError(
-        f"{metadata}, row {row + 1}: the stack {name} {problem}: {', '.join(map(str, found or tried))}. "
+        f"{metadata}, row {row + 1}: the stack {name} {problem}: {', '.join(map(str, found or dict.fromkeys(tried)))}. "
         "Give the folder that the image paths start from with --image-root."
     )
 
 
 @dataclass(frozen=True)
 class Stacks:
-    """Particle `row` is section `sections[row]` of the file `headers[files[row]]`, which the table calls `names`."""
+    """An `ImageSource`. Particle `row`, called `image_names[row]`, is a section of the file `headers[files[row]]`."""
 
-    names: list[str]
+    stack_names: list[str]
     headers: list[MrcHeader]
+    image_names: Index
     files: Index
     sections: Index
 
     @property
-    def box(self) -> int:
-        return self.headers[0].shape[-1]
+    def paths(self) -> list[Path]:
+        return [header.path for header in self.headers]
+
+    @property
+    def boxes(self) -> Index:
+        return np.array([header.shape[-1] for header in self.headers])[self.files]
+
+    def image_numbers(self) -> Index:
+        """Equal for rows that name the same image, however they spell its path."""
+        numbers: dict[Path, int] = {}
+        files = np.array([numbers.setdefault(path, len(numbers)) for path in self.paths])
+        return files[self.files] << 32 | self.sections
 
     def read(self, rows: Index) -> Real:
-        images = np.empty((len(rows), self.box, self.box), np.float32)
+        images = np.empty((len(rows), *self.headers[self.files[rows[0]]].shape[1:]), np.float32)
         for file in np.unique(self.files[rows]):
             members = self.files[rows] == file
             images[members] = self.headers[file].sections()[self.sections[rows[members]]]
-        for row in rows[~np.isfinite(images).all(axis=(1, 2))][:1]:
-            raise InputError(f"There are NaN or infinite pixels in {self.describe(row)}. Remove that row.")
         return images
 
-    def describe(self, row: int) -> str:
-        return f"image {self.sections[row] + 1} of {self.headers[self.files[row]].path} (row {row + 1})"
+    def take(self, rows: Index) -> "Stacks":
+        return replace(self, image_names=self.image_names[rows], files=self.files[rows], sections=self.sections[rows])
 
-    def names_seen_from(self, metadata: Path, image_names: Sequence[str]) -> list[str]:
-        """The table's image names, with a full path wherever the old one would not lead from `metadata` to it."""
+    def names_seen_from(self, metadata: Path) -> list[str]:
+        """The names as they were, but with a full path wherever the old one would no longer lead to the stack."""
         leads_there = [
-            [path for path in _candidates(name, metadata, None) if path.is_file()] == [header.path]
-            for name, header in zip(self.names, self.headers, strict=True)
+            [place for place in next(_places(name, metadata, None)) if place.is_file()] == [path]
+            for name, path in zip(self.stack_names, self.paths, strict=True)
         ]
         return [
             name if leads_there[file] else f"{section + 1:06d}@{self.headers[file].path}"
-            for name, file, section in zip(image_names, self.files, self.sections, strict=True)
+            for name, file, section in zip(self.image_names, self.files.tolist(), self.sections.tolist(), strict=True)
         ]
 
 
@@ -70,24 +91,30 @@ def open_stacks(image_names: Sequence[str], metadata: Path, image_root: Path | N
     """Find every stack and check every image number, without reading a pixel."""
     file_numbers: dict[str, int] = {}
     headers: list[MrcHeader] = []
-    files, sections = np.empty((2, len(image_names)), np.int64)
+    claimed: dict[Path, tuple[str, bool]] = {}
+    files, sections = [], []
     for row, image_name in enumerate(image_names):
         number, at, name = image_name.partition("@")
         if not at:
             number, name = "1", image_name
-        if name not in file_numbers:
-            file_numbers[name] = len(headers)
-            headers.append(read_stack_header(_find(name, metadata, image_root, row)))
-            if headers[-1].shape[-1] != headers[0].shape[-1]:
+        if (file := file_numbers.setdefault(name, len(headers))) == len(headers):
+            path, literal = _find(name, metadata, image_root, row)
+            rival, rival_literal = claimed.setdefault(path, (name, literal))
+            if rival != name and not (literal and rival_literal):
                 raise InputError(
-                    f"{metadata}, row {row + 1}: {name} has a box of {headers[-1].shape[-1]} pixels and earlier "
-                    f"stacks have {headers[0].shape[-1]}. Extract all particles at one size."
+                    f"{metadata}, row {row + 1}: both {rival} and {name} could be {path}. "
+                    "Give the folder that the image paths start from with --image-root."
                 )
-        count = headers[file_numbers[name]].shape[0]
-        if not (number.isdecimal() and 1 <= int(number) <= count and (at or count == 1)):
+            try:
+                headers.append(read_stack_header(path))
+            except InputError as error:
+                raise InputError(f"{metadata}, row {row + 1}: {error}") from error
+        count = headers[file].shape[0]
+        if not (number.isdecimal() and len(number) < 20 and 1 <= int(number) <= count and (at or count == 1)):
             raise InputError(
                 f"{metadata}, row {row + 1}: {image_name} names no image. Write number@stack, where the "
                 f"numbers of this stack run from 1 to {count}."
             )
-        files[row], sections[row] = file_numbers[name], int(number) - 1
-    return Stacks(list(file_numbers), headers, files, sections)
+        files.append(file)
+        sections.append(int(number) - 1)
+    return Stacks(list(file_numbers), headers, np.array(image_names, object), np.array(files), np.array(sections))

@@ -26,15 +26,17 @@ def _split(line: str) -> list[str]:
 
 def read_star(path: Path) -> dict[str, Table]:
     """The tables by block name, without `data_`. A block of label-value pairs is a table of one row."""
-    blocks: dict[str, tuple[list[str], list[list[str]]]] = {}
+    blocks: dict[str, tuple[list[str], list[str]]] = {}
     labels: list[str] = []
-    rows: list[list[str]] = []
+    rows: list[str] = []  # One flat list: a million small ones would keep the garbage collector busy.
     looping = False
-    for number, line in enumerate(path.read_text("utf-8-sig", "surrogateescape").splitlines(), 1):
+    for number, line in enumerate(path.read_text("utf-8-sig", "surrogateescape").split("\n"), 1):
         if not (values := _split(line)):
             continue
         start = line.lstrip()
-        if start.startswith("data_") and len(values) == 1:
+        if looping and len(values) == len(labels) > 2 and start[0] != "_":
+            rows += values
+        elif start.startswith("data_") and len(values) == 1:
             name = values[0].removeprefix("data_")
             if name in blocks:
                 raise InputError(f"{path}, line {number}: a second block is named data_{name}. Merge the two.")
@@ -51,16 +53,18 @@ def read_star(path: Path) -> dict[str, Table]:
                 raise InputError(f"{path}, line {number}: the label {values[0]} follows rows. Start a data_ block.")
             labels.append(values[0][1:])
             if not looping:
-                rows[:] = [[*(rows[0] if rows else []), " ".join(values[1:])]]
+                rows.append(" ".join(values[1:]))
         elif len(values) == len(labels):
-            rows.append(values)
+            rows += values
         else:
             raise InputError(
                 f"{path}, line {number}: {len(values)} values under {len(labels)} labels. "
                 "The file is cut short, or a value with spaces lacks its quotes."
             )
     return {
-        name: dict(zip(labels, np.array(rows, object).reshape(len(rows), len(labels)).T, strict=True))
+        name: dict(
+            zip(labels, np.array(rows, object).reshape(len(rows) // max(len(labels), 1), len(labels)).T, strict=True)
+        )
         for name, (labels, rows) in blocks.items()
     }
 

@@ -5,6 +5,7 @@ from numpy import float32 as f32
 
 from frazil.compute.jit import kernel, per_sample
 from frazil.data import Ctf, Real
+from frazil.imaging.aberrations import wavelength_angstroms
 from frazil.imaging.plane import Plane
 from frazil.imaging.waves import sin_turns
 
@@ -17,8 +18,7 @@ def ctf_terms(ctf: Ctf | None, count: int, box_angstroms: float) -> Real:
     if ctf is None:
         terms[:, _CONSTANT], terms[:, _SCALE] = 0.25, 1
         return terms
-    volts = ctf.kilovolts * 1e3
-    wavelength = 12.2643247 / np.sqrt(volts * (1 + 0.978466e-6 * volts))
+    wavelength = wavelength_angstroms(ctf.kilovolts)
     turns_per_defocus = wavelength / (2 * box_angstroms**2)
     mean = turns_per_defocus * (ctf.defocus_u_angstroms + ctf.defocus_v_angstroms) / 2
     deviation = turns_per_defocus * (ctf.defocus_u_angstroms - ctf.defocus_v_angstroms) / 2
@@ -34,24 +34,24 @@ def ctf_terms(ctf: Ctf | None, count: int, box_angstroms: float) -> Real:
 
 
 @per_sample
-def _oscillation(terms: Real, kx: f32, ky: f32) -> f32:
+def _oscillation(terms: Real, kx: f32, ky: f32, extra_turns: f32) -> f32:
     k2 = kx * kx + ky * ky
     defocus = terms[_XX] * kx * kx + terms[_XY] * kx * ky + terms[_YY] * ky * ky
-    return terms[_SCALE] * sin_turns(defocus + terms[_QUARTIC] * k2 * k2 + terms[_CONSTANT])
+    return terms[_SCALE] * sin_turns(defocus + terms[_QUARTIC] * k2 * k2 + terms[_CONSTANT] + extra_turns)
 
 
 @kernel
-def _oscillations(terms: Real, kx: Real, ky: Real, values: Real) -> None:
+def _oscillations(terms: Real, kx: Real, ky: Real, extra_turns: Real, values: Real) -> None:
     for image in range(len(terms)):
         own, row = terms[image], values[image]
         for pixel in range(len(kx)):
-            row[pixel] = _oscillation(own, kx[pixel], ky[pixel])
+            row[pixel] = _oscillation(own, kx[pixel], ky[pixel], extra_turns[pixel])
 
 
-def ctf_values(terms: Real, plane: Plane) -> Real:
-    """(images, 7) -> (images, pixels)."""
+def ctf_values(terms: Real, plane: Plane, extra_turns: Real | None = None) -> Real:
+    """(images, 7) -> (images, pixels). `extra_turns` is added to each pixel's phase."""
     values = np.empty((len(terms), len(plane)), np.float32)
-    _oscillations(terms, plane.kx, plane.ky, values)
+    _oscillations(terms, plane.kx, plane.ky, np.zeros_like(plane.kx) if extra_turns is None else extra_turns, values)
     if terms[:, _DECAY].any():
         values *= np.exp(-terms[:, _DECAY, None] * (plane.kx**2 + plane.ky**2))
     return values

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from frazil.compute.progress import stage, task
-from frazil.compute.threads import core_count, parallel_map, runs
-from frazil.data import Complex, Index, InputError, Particles, Real
-from frazil.imaging.ctf import ctf_terms, ctf_values
+from frazil.compute.progress import stage
+from frazil.data import Complex, Index, Particles, Real
+from frazil.imaging.ctf import ctf_terms
+from frazil.imaging.instrument import Instrument
 from frazil.imaging.observations import Observations, observe
 from frazil.imaging.plane import Plane, full_plane
+from frazil.imaging.screening import for_each_batch
 
-_PIXELS_PER_READ = 2**19
 _CONTRAST_SHELLS = 6
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ class Spectra:
     power: Real
     ctf_terms: Real
     groups: Index
+    instruments: list[Instrument]
+    instrument_index: Index
 
     def __len__(self) -> int:
         return len(self.values)
@@ -39,7 +41,12 @@ class Spectra:
     def observe(self, rows: Index, last_shell: int, noise_power: Real, scales: Real) -> Observations:
         """Some particles up to a shell, given each group's noise (groups, shells) and scale."""
         plane, groups = self.plane.up_to(last_shell), self.groups[rows]
-        ctf = ctf_values(self.ctf_terms[rows], plane)
+        kinds, ctf = self.instrument_index[rows], np.empty((len(rows), len(plane)), np.float32)
+        if (kinds == kinds[0]).all():
+            ctf = self.instruments[kinds[0]].transfer(self.ctf_terms[rows], plane)
+        else:
+            for kind in np.unique(kinds):
+                ctf[kinds == kind] = self.instruments[kind].transfer(self.ctf_terms[rows[kinds == kind]], plane)
         return observe(self.values, rows, plane, ctf, noise_power[groups], scales[groups])
 
 
@@ -62,21 +69,16 @@ def read_spectra(particles: Particles) -> Spectra:
     plane = full_plane(particles.box)
     values = np.empty((len(particles), len(plane)), np.complex64)
     power = np.empty((len(particles), plane.last_shell + 1), np.float32)
+    terms = ctf_terms(particles.ctf, len(particles), particles.box * particles.pixel_angstroms)
+    _, firsts, index = np.unique(particles.optics_index, return_index=True, return_inverse=True)
+    instruments = [Instrument.of(particles, row) for row in firsts]
 
-    def read(rows: slice) -> None:
-        images = particles.images.read(np.arange(rows.start, rows.stop))
-        values[rows] = spectra = plane.transform(images)
+    def read(rows: Index, images: Real) -> None:
+        values[rows] = spectra = instruments[index[rows[0]]].transform(images, terms[rows], plane)
         power[rows] = plane.shell_sums(spectra.real**2 + spectra.imag**2) / plane.shell_sizes
 
-    batches = runs(len(particles), _PIXELS_PER_READ // particles.box**2)
-    with task("Reading images", len(particles)) as advance:
-        for some in runs(len(batches), 8 * core_count()):
-            parallel_map(read, batches[some])
-            advance(batches[some][-1].stop - batches[some][0].start)
-    if not power[:, 1:].any():
-        raise InputError(f"Every image is blank, from {particles.images.describe(0)} on. Extract the particles again.")
+    for_each_batch("Reading images", particles, index, read)
     if are_dark(values, plane):
         log.warning("The particles are dark on a light ground. They were inverted, so that the map is positive.")
         np.negative(values, out=values)
-    terms = ctf_terms(particles.ctf, len(particles), particles.box * particles.pixel_angstroms)
-    return Spectra(plane, particles.pixel_angstroms, values, power, terms, particles.groups)
+    return Spectra(plane, particles.pixel_angstroms, values, power, terms, particles.groups, instruments, index)

@@ -1,5 +1,7 @@
 """`frazil abinitio`."""
 
+from typing import Unpack
+
 import numpy as np
 
 from frazil.bayes.abinitio import assign_all
@@ -7,9 +9,10 @@ from frazil.data import Map
 from frazil.formats.mrc import write_map
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.classes import class_files, save_assignments
-from frazil.jobs.folder import Result, running
-from frazil.jobs.inputs import diameter_in_boxes, files_of, load_for_alignment
-from frazil.jobs.options import Classes, Diameter, ImageRoot, Out, Overwrite, ParticleFile, Seed, Sym
+from frazil.jobs.folder import running
+from frazil.jobs.options import Classes, Diameter, Out, Overwrite, ParticleFile, Reading, Seed, Sym, diameter_in_boxes
+from frazil.jobs.particle_files import load_for_alignment
+from frazil.jobs.results import Result
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import pose_problem, search_first_maps
 from frazil.maps.masks import sphere_mask
@@ -23,17 +26,18 @@ def abinitio(
     sym: Sym = "C1",
     diameter: Diameter = None,
     out: Out = None,
-    image_root: ImageRoot = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
     """Find a first map, or several, from the particles alone."""
     with running("abinitio", locals()) as job:
-        symmetry, given = point_group(sym), load_for_alignment(particles, image_root, classes=k)
+        symmetry, loaded = point_group(sym), load_for_alignment(particles, reading, classes=k)
+        given = loaded.usable
         width = diameter_in_boxes(diameter, given)
-        job.claim(["map.mrc", *class_files(k), "particles.star"], files_of(particles, given))
+        loaded.claim(job, ["map.mrc", *class_files(k), "particles.star"], [])
 
-        problem, rounds = pose_problem(given, np.zeros(len(given), int), symmetry, width), Rounds()
+        problem, rounds = pose_problem(given, np.zeros(len(given), int), symmetry, width), Rounds(job.checkpoints)
         state, findings = search_first_maps(problem, k, job.rng, rounds)
         assign_all(state, rounds)
 

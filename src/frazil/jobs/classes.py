@@ -12,9 +12,9 @@ from frazil.bayes.quality import class_quality, resolution_shells
 from frazil.compute.progress import stage
 from frazil.data import Map, Particles, Real
 from frazil.formats.mrc import write_map
-from frazil.formats.particle_star import pose_columns, write_particles
 from frazil.jobs.folder import Job
 from frazil.jobs.outputs import problem_figures
+from frazil.jobs.particle_files import save_particles
 from frazil.jobs.rounds import Rounds
 from frazil.maps.resample import resize
 from frazil.report.figures import Picture, class_sizes_by_round, map_slices
@@ -67,9 +67,8 @@ def save_assignments(job: Job, given: Particles, state: State, count: int) -> Cl
     order = np.argsort(-assigned, kind="stable")
     keep_classes(state, order)
     model, spectra = state.model, state.problem.spectra
-    found = {} if state.problem.fixed_poses else pose_columns(state.posteriors.best_poses(spectra.box_angstroms))
-    best = state.posteriors.best
-    write_particles(job.path("particles.star"), given, found | {"rlnClassNumber": best["class_index"] + 1})
+    poses = None if state.problem.fixed_poses else state.posteriors.best_poses(spectra.box_angstroms)
+    save_particles(job, given, {"rlnClassNumber": state.posteriors.best["class_index"] + 1}, poses)
 
     table = [
         {"number": k + 1, "particles": 0, "weight": 0.0, "resolution_angstroms": None, "quality": 0.0}

@@ -1,5 +1,7 @@
 """`frazil classify2d`."""
 
+from typing import Unpack
+
 import numpy as np
 
 from frazil.bayes.quality import GOOD_QUALITY
@@ -7,9 +9,10 @@ from frazil.bayes.start import random_start
 from frazil.formats.mrc import new_stack
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.classes import classify, save_assignments
-from frazil.jobs.folder import Result, running
-from frazil.jobs.inputs import diameter_in_boxes, files_of, load_for_alignment
-from frazil.jobs.options import Classes, Diameter, ImageRoot, Out, Overwrite, ParticleFile, Seed
+from frazil.jobs.folder import running
+from frazil.jobs.options import Classes, Diameter, Out, Overwrite, ParticleFile, Reading, Seed, diameter_in_boxes
+from frazil.jobs.particle_files import load_for_alignment
+from frazil.jobs.results import Result
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import pose_problem
 from frazil.maps.masks import sphere_mask
@@ -25,17 +28,18 @@ def classify2d(
     k: Classes,
     diameter: Diameter = None,
     out: Out = None,
-    image_root: ImageRoot = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
     """Sort particles into 2D class averages, with no reference."""
     with running("classify2d", locals()) as job:
-        given = load_for_alignment(particles, image_root, classes=k)
+        loaded = load_for_alignment(particles, reading, classes=k)
+        given = loaded.usable
         width = diameter_in_boxes(diameter, given)
-        job.claim(["classes.mrcs", "particles.star"], files_of(particles, given))
+        loaded.claim(job, ["classes.mrcs", "particles.star"], [])
 
-        one_set, rounds = np.zeros(len(given), int), Rounds()
+        one_set, rounds = np.zeros(len(given), int), Rounds(job.checkpoints)
         problem = pose_problem(given, one_set, point_group("C1"), width, power_factor=_POWER_FACTOR)
         state = random_start(problem, min(k, max(k // _CLASSES_PER_SEED, 4)), True, job.rng, rounds)
         findings, sizes = classify(state, k, True, rounds)

@@ -1,7 +1,7 @@
 """`frazil classify3d`."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Unpack
 
 import numpy as np
 
@@ -9,22 +9,25 @@ from frazil.bayes.refinement import RefinementSchedule
 from frazil.data import InputError
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.classes import class_files, classify, save_assignments
-from frazil.jobs.folder import Result, running
-from frazil.jobs.inputs import diameter_in_boxes, files_of, fitted_mask, load_for_alignment
+from frazil.jobs.folder import running
+from frazil.jobs.map_files import fitted_mask
 from frazil.jobs.options import (
     Classes,
     Diameter,
     FilePath,
-    ImageRoot,
     InitialResolution,
     Out,
     Overwrite,
     ParticleFile,
+    Reading,
     Reference,
     Seed,
     Sym,
+    diameter_in_boxes,
     require,
 )
+from frazil.jobs.particle_files import load_for_alignment, random_halves
+from frazil.jobs.results import Result
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import NO_MATCH, BlurredReference, pose_problem
 
@@ -43,9 +46,9 @@ def classify3d(
     tau_factor: float = 4.0,
     initial_resolution: InitialResolution = 40.0,
     out: Out = None,
-    image_root: ImageRoot = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
     """Sort particles into 3D classes.
 
@@ -62,15 +65,16 @@ def classify3d(
         require(search in ("global", "local", "none"), "search", search, "global, local or none")
         require(1 <= tau_factor <= 1000, "tau-factor", tau_factor, "from 1 to 1000")
         posed = search != "global"
-        symmetry, given = point_group(sym), load_for_alignment(particles, image_root, posed, k)
+        symmetry, loaded = point_group(sym), load_for_alignment(particles, reading, posed, k)
+        given = loaded.usable
         if mask and not (ref or posed):
             raise InputError(f"{mask} can only be placed on a map in a known frame. Give --ref or --search as well.")
         reference = BlurredReference.load(ref, initial_resolution, given)
-        focus = fitted_mask(mask, given.box, given.pixel_angstroms) if mask else None
+        focus = fitted_mask(mask, given.box, given.pixel_angstroms, ref) if mask else None
         width = diameter_in_boxes(diameter, given) or reference.width()
-        job.claim([*class_files(k), "particles.star"], [*files_of(particles, given), ref, mask])
+        loaded.claim(job, [*class_files(k), "particles.star"], [ref, mask])
 
-        halves, rounds = job.rng.permutation(len(given)) % 2, Rounds()
+        halves, rounds = random_halves(given, job.rng), Rounds(job.checkpoints)
         problem = pose_problem(given, halves, symmetry, width, focus=focus, fixed_poses=search == "none")
         state = reference.start(problem, given.poses if posed else None, job.rng, rounds)
         if state is None:

@@ -7,10 +7,12 @@ import numpy as np
 
 from frazil.data import InputError, Poses
 from frazil.formats.mrc import read_map, write_map
-from frazil.formats.particle_star import pose_columns, read_particles, write_particles
+from frazil.formats.particles import read_particles
 from frazil.imaging.symmetry import point_group
-from frazil.jobs.folder import Result, read_result, running
+from frazil.jobs.folder import running
 from frazil.jobs.options import FilePath, ImageRoot, Out, Overwrite
+from frazil.jobs.particle_files import save_particles
+from frazil.jobs.results import Result, read_result
 from frazil.maps.resample import mirror
 from frazil.report.figures import fsc_plot, map_slices, view_distribution
 
@@ -49,7 +51,7 @@ def flip(job: FilePath, *, out: Out = None, image_root: ImageRoot = None, overwr
         if particles is not None and particles.poses is not None:
             # A projection does not change when the direction of view is reversed as well.
             poses = Poses(reflection @ particles.poses.rotations @ _MIRROR_Z, particles.poses.origins_angstroms)
-            write_particles(flipping.path(star[0]), particles, pose_columns(poses))
+            save_particles(flipping, particles, {}, poses)
             pictures.append(view_distribution(poses.rotations, turns))
         how = "mirrored in z" if keeps_axes else "inverted through the centre"
         return flipping.finish(f"The other hand of {job}, {how}.", figures, pictures)

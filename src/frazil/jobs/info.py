@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
 from frazil.data import InputError, Real
+from frazil.formats import relion
 from frazil.formats.models import is_model, read_atoms
 from frazil.formats.mrc import read_header, read_stack_header, read_values
-from frazil.formats.particle_star import as_particle_star
+from frazil.formats.particles import ctf_if_any, stacks_of
 from frazil.formats.star import read_star
-from frazil.jobs.options import FilePath, ImageRoot, file_errors
+from frazil.jobs.options import FilePath, Reading, columns_as_told, file_errors
 
 _IMAGES_SAMPLED = 200
 
@@ -38,18 +40,18 @@ class Description:
         return "\n".join([str(self.path), *lines, *problems])
 
 
-def info(file: FilePath, *, image_root: ImageRoot = None) -> Description:
+def info(file: FilePath, **reading: Unpack[Reading]) -> Description:
     """Say what a file holds and what is wrong with it.
 
     Parameters
     ----------
     file
-        A STAR file, an MRC map or stack, or an atomic model.
+        A STAR or .cs file, an MRC map or stack, or an atomic model.
     """
     found = Description(Path(file))
     with file_errors():
-        if found.path.suffix.lower() == ".star":
-            _describe_star(found, Path(image_root) if image_root else None)
+        if found.path.suffix.lower() in (".star", ".cs"):
+            _describe_particles(found, reading)
         elif is_model(found.path):
             positions = read_atoms(found.path).positions_angstroms
             found.facts.update(kind="atomic model", atoms=len(positions))
@@ -65,41 +67,66 @@ def _triple(angstroms: Real | tuple[float, ...], between: str) -> str:
     return between.join(f"{value:.5g}" for value in angstroms) + " Å"
 
 
-def _describe_star(found: Description, image_root: Path | None) -> None:
-    blocks = read_star(found.path)
-    if blocks and not any("rlnImageName" in table for table in blocks.values()):
+def _describe_particles(found: Description, reading: Reading) -> None:
+    try:
+        columns, image_root = columns_as_told(found.path, reading)
+    except InputError:
+        blocks = read_star(found.path) if found.path.suffix.lower() == ".star" else {}
+        if not blocks or any("rlnImageName" in table or "rlnTomoName" in table for table in blocks.values()):
+            raise
         found.facts["kind"] = "STAR file without particles"
         for name, table in blocks.items():
             found.facts[f"data_{name}"] = f"{len(next(iter(table.values()), []))} rows of {', '.join(table)}"
         return
-    star = as_particle_star(found.path, blocks)
+
+    def listed(values: Real) -> str:
+        distinct = np.unique(np.round(values, 5))
+        return (
+            ", ".join(f"{value:g}" for value in distinct)
+            if len(distinct) < 7
+            else f"{distinct[0]:g} to {distinct[-1]:g}"
+        )
 
     def ctf() -> str:
-        if (values := star.ctf()) is None:
-            raise InputError(f"{found.path} has no rlnDefocusU column, so it cannot be refined. Estimate the CTF.")
+        if (values := ctf_if_any(columns)) is None:
+            return "none"
         defocus = (values.defocus_u_angstroms + values.defocus_v_angstroms) / 2
-        voltages = ", ".join(f"{value:g}" for value in np.unique(values.kilovolts))
-        return f"{voltages} kV, defocus {defocus.min():.0f} to {defocus.max():.0f} Å"
+        return f"{listed(values.kilovolts)} kV, defocus {defocus.min():.0f} to {defocus.max():.0f} Å"
+
+    def optics() -> str:
+        groups = relion.optics_of(columns, np.zeros(len(columns), int))[0]
+        traits = {
+            "beam tilt": any(any(group.beam_tilt_mrad) for group in groups),
+            "Zernike terms": any(group.odd_zernike or group.even_zernike for group in groups),
+            "magnification": any(group.magnification != ((1, 0), (0, 1)) for group in groups),
+        } | {group.ctf_state: True for group in groups if group.ctf_state != "plain"}
+        return ", ".join([str(len(groups)), *(name for name, present in traits.items() if present)])
 
     def halves() -> str:
-        unassigned, first, second = np.bincount(star.halves() + 1, minlength=3)
-        return "none" if unassigned == len(star) else f"{first} and {second} particles"
+        unassigned, first, second = np.bincount(relion.halves_of(columns) + 1, minlength=3)
+        return "none" if unassigned == len(columns) else f"{first} and {second} particles"
 
     def images() -> str:
-        stacks = star.stacks(image_root)
-        stacks.read(np.arange(len(star))[:: 1 + len(star) // _IMAGES_SAMPLED])
-        return f"box {stacks.box}, in {len(stacks.headers)} stack(s)"
+        stacks = stacks_of(columns, image_root)
+        sample = np.arange(len(columns))[:: 1 + len(columns) // _IMAGES_SAMPLED]
+        spreads = {row: np.ptp(stacks.read(np.array([row]))) for row in sample}
+        if bad := [row + 1 for row, spread in spreads.items() if not 0 < spread < np.inf]:
+            found.problems.append(
+                f"{len(bad)} of {len(sample)} sampled images are blank or NaN, from row {bad[0]} on."
+            )
+        return f"box {listed(stacks.boxes)}, in {len(stacks.headers)} stack(s)"
 
-    found.facts.update(kind="particle STAR file", particles=len(star))
-    found.note("pixel size", lambda: f"{star.pixel_angstroms():.5g} Å")
+    found.facts.update(
+        kind=f"particle {'STAR' if found.path.suffix.lower() == '.star' else 'cryoSPARC'} file", particles=len(columns)
+    )
+    found.note("pixel size", lambda: f"{listed(relion.pixel_sizes(columns))} Å")
     found.note("images", images)
-    found.note("optics groups", lambda: len(np.unique(star.optics_rows)))
-    found.note("image groups", lambda: int(star.groups().max()) + 1)
+    found.note("optics groups", optics)
     found.note("CTF", ctf)
-    found.note("poses", lambda: "none" if star.poses() is None else "given")
+    found.note("poses", lambda: "none" if relion.poses_of(columns) is None else "given")
     found.note("half sets", halves)
-    found.facts["columns"] = " ".join(star.table)
-    found.problems.extend(star.cautions())
+    found.facts["columns"] = " ".join(columns.table)
+    found.problems.extend(columns.cautions)
 
 
 def _describe_mrc(found: Description) -> None:

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal, TypedDict
 
 from cyclopts import Parameter
 
-from frazil.data import InputError
+from frazil.data import InputError, Particles
+from frazil.formats.columns import Columns
+from frazil.formats.particles import read_columns
 
 FilePath = Path | str
 
-ParticleFile = Annotated[FilePath, Parameter(help="A RELION particle STAR file.")]
+ParticleFile = Annotated[FilePath, Parameter(help="A RELION STAR file or a cryoSPARC .cs file.")]
 Out = Annotated[
     FilePath | None,
     Parameter(alias="-o", help="The folder for the results. By default a new one, named after the job."),
@@ -32,6 +34,50 @@ Classes = Annotated[int, Parameter(name="-k", help="The number of classes.")]
 ImageRoot = Annotated[
     FilePath | None, Parameter(help="The folder that the image paths start from, if the data have moved.")
 ]
+
+
+class Reading(TypedDict, total=False):
+    """What a particle file lacks or has wrong."""
+
+    image_root: ImageRoot
+    pixel_size: Annotated[float | None, Parameter(help="The images' pixel size in Å, in place of the file's.")]
+    voltage: Annotated[float | None, Parameter(help="In kV, in place of the file's.")]
+    spherical_aberration: Annotated[float | None, Parameter(help="In mm, in place of the file's.")]
+    amplitude_contrast: Annotated[float | None, Parameter(help="From 0 to 1, in place of the file's.")]
+    ctf: Annotated[
+        Literal["plain", "phase-flipped", "premultiplied", "none"] | None,
+        Parameter(help="What has been done to the images' CTF, if the file does not say. With none, they have no CTF."),
+    ]
+
+
+def columns_as_told(path: FilePath, reading: Reading) -> tuple[Columns, Path | None]:
+    """A particle file with the options applied, and the folder that its image paths start from."""
+    if unknown := set(reading) - set(Reading.__annotations__):
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    given: dict[str, Any] = dict(reading)
+    states = (None, "plain", "phase-flipped", "premultiplied", "none")
+    require(given.get("ctf") in states, "ctf", given.get("ctf"), "plain, phase-flipped, premultiplied or none")
+    limits = {
+        "pixel_size": (0.05, 1000),
+        "voltage": (1, 5000),
+        "spherical_aberration": (-100, 100),
+        "amplitude_contrast": (0, 1),
+    }
+    for name, (least, most) in limits.items():
+        value = given.get(name)
+        require(value is None or least <= value <= most, name.replace("_", "-"), value, f"from {least} to {most}")
+    root = given.pop("image_root", None)
+    return read_columns(Path(path), **given), Path(root) if root else None
+
+
+def diameter_in_boxes(diameter: float | None, particles: Particles) -> float | None:
+    if diameter is None:
+        return None
+    least, widest = 8 * particles.pixel_angstroms, particles.box * particles.pixel_angstroms
+    require(
+        least <= diameter <= widest * 1.001, "diameter", diameter, f"from {least:.0f} Å to the box's {widest:.0f} Å"
+    )
+    return min(diameter / widest, 1.0)
 
 
 def require(condition: bool, option: str, value: object, expectation: str) -> None:

@@ -12,10 +12,11 @@ from frazil.data import InputError, Map, Real
 from frazil.formats.models import is_model, read_atoms
 from frazil.formats.mrc import read_map, write_map
 from frazil.formats.postprocess_star import write_postprocess_star
-from frazil.jobs.folder import Result, running
-from frazil.jobs.inputs import fitted_map, fitted_mask
+from frazil.jobs.folder import running
+from frazil.jobs.map_files import fitted_map, fitted_mask
 from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
 from frazil.jobs.outputs import resolution_verdict
+from frazil.jobs.results import Result
 from frazil.maps.atoms import density_of, natural_centre
 from frazil.maps.fsc import crossing, fsc, masked_fsc
 from frazil.maps.local_resolution import local_resolution
@@ -68,7 +69,7 @@ def postprocess(
         first, second = _read_halves(half1, half2, pixel_size)
         box, pixel, box_angstroms = first.box, first.pixel_angstroms, first.box_angstroms
         mean = replace(first, values=(first.values + second.values) / 2)
-        envelope = fitted_mask(mask, box, pixel) if mask else None
+        envelope = fitted_mask(mask, box, pixel, half1) if mask else None
         rivals = _placements(Path(against), mean) if against else []
         job.claim([*_MAP_FILES, "postprocess.star"], [half1, half2, mask, against])
 

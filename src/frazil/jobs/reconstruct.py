@@ -1,15 +1,17 @@
 """`frazil reconstruct`."""
 
 import logging
+from typing import Unpack
 
 from frazil.bayes.model import Problem
 from frazil.bayes.start import reconstruct_from
 from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import point_group
-from frazil.jobs.folder import Result, running
-from frazil.jobs.inputs import files_of, load_particles, split_halves
-from frazil.jobs.options import ImageRoot, Out, Overwrite, ParticleFile, Seed, Sym
+from frazil.jobs.folder import running
+from frazil.jobs.options import Out, Overwrite, ParticleFile, Reading, Seed, Sym
 from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
+from frazil.jobs.particle_files import load_particles, split_halves
+from frazil.jobs.results import Result
 from frazil.jobs.rounds import Rounds
 
 log = logging.getLogger(__name__)
@@ -20,19 +22,18 @@ def reconstruct(
     *,
     sym: Sym = "C1",
     out: Out = None,
-    image_root: ImageRoot = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
     """Make a map and its halves from particles with known poses."""
     with running("reconstruct", locals()) as job:
         symmetry = point_group(sym)
-        given = load_particles(particles, image_root, fewest=2, posed=True)
+        loaded = load_particles(particles, reading, fewest=2, posed=True)
+        given = loaded.usable
         assert given.poses is not None
-        halves = split_halves(particles, given, job.rng)
-        job.claim(MAP_FILES, files_of(particles, given))
-        if given.ctf is None:
-            log.warning("%s has no rlnDefocusU, so the images are taken to have no CTF.", particles)
+        halves = split_halves(loaded, job.rng)
+        loaded.claim(job, MAP_FILES, [])
         if (given.halves < 0).any():
             log.warning(
                 "%s does not give every particle a half set. If its poses were refined against one map, "
@@ -40,5 +41,7 @@ def reconstruct(
                 particles,
             )
         problem = Problem(read_spectra(given), halves, symmetry, diameter_boxes=1.0)
-        figures, pictures = save_reconstruction(job, reconstruct_from(problem, given.poses, job.rng, Rounds()))
+        figures, pictures = save_reconstruction(
+            job, reconstruct_from(problem, given.poses, job.rng, Rounds(job.checkpoints))
+        )
         return job.finish(resolution_verdict(figures["resolution_angstroms"], given.pixel_angstroms), figures, pictures)

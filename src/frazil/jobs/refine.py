@@ -1,7 +1,7 @@
 """`frazil refine`."""
 
 import logging
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -10,23 +10,25 @@ from frazil.bayes.em import State
 from frazil.bayes.refinement import MAX_ROUNDS, RefinementSchedule
 from frazil.bayes.start import reconstruct_from
 from frazil.data import InputError, Poses
-from frazil.formats.particle_star import pose_columns, write_particles
 from frazil.imaging.symmetry import point_group
-from frazil.jobs.folder import Result, running
-from frazil.jobs.inputs import diameter_in_boxes, files_of, fitted_mask, load_for_alignment, split_halves
+from frazil.jobs.folder import running
+from frazil.jobs.map_files import fitted_mask
 from frazil.jobs.options import (
     Diameter,
     FilePath,
-    ImageRoot,
     InitialResolution,
     Out,
     Overwrite,
     ParticleFile,
+    Reading,
     Reference,
     Seed,
     Sym,
+    diameter_in_boxes,
 )
 from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
+from frazil.jobs.particle_files import load_for_alignment, save_particles, split_halves
+from frazil.jobs.results import Result
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import NO_MATCH, BlurredReference, pose_problem
 from frazil.report.figures import resolution_by_round
@@ -48,9 +50,9 @@ def refine(
     local: bool = False,
     initial_resolution: InitialResolution = 40.0,
     out: Out = None,
-    image_root: ImageRoot = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
     """Refine particles against a reference to a gold-standard map.
 
@@ -62,15 +64,16 @@ def refine(
         Start from the poses in the file, and search only near them.
     """
     with running("refine", locals()) as job:
-        symmetry, given = point_group(sym), load_for_alignment(particles, image_root, posed=local)
+        symmetry, loaded = point_group(sym), load_for_alignment(particles, reading, posed=local)
+        given = loaded.usable
         if mask and not (ref or local):
             raise InputError(f"{mask} can only be placed on a map in a known frame. Give --ref or --local as well.")
         reference = BlurredReference.load(ref, initial_resolution, given)
-        support = fitted_mask(mask, given.box, given.pixel_angstroms) if mask else None
-        width, halves = diameter_in_boxes(diameter, given) or reference.width(), split_halves(particles, given, job.rng)
-        job.claim([*MAP_FILES, "particles.star"], [*files_of(particles, given), ref, mask])
+        support = fitted_mask(mask, given.box, given.pixel_angstroms, ref) if mask else None
+        width, halves = diameter_in_boxes(diameter, given) or reference.width(), split_halves(loaded, job.rng)
+        loaded.claim(job, [*MAP_FILES, "particles.star"], [ref, mask])
 
-        problem, rounds = pose_problem(given, halves, symmetry, width, mask=support), Rounds()
+        problem, rounds = pose_problem(given, halves, symmetry, width, mask=support), Rounds(job.checkpoints)
         if state := reference.start(problem, given.poses if local else None, job.rng, rounds):
             findings = _converge(state, not local, rounds)
         else:
@@ -80,9 +83,8 @@ def refine(
             state, findings = reconstruct_from(problem, random, job.rng, rounds), {"converged": False, "rounds": []}
 
         figures, pictures = save_reconstruction(job, state)
-        found = pose_columns(state.posteriors.best_poses(problem.spectra.box_angstroms))
-        found |= {"rlnClassNumber": np.ones_like(halves), "rlnRandomSubset": halves + 1}
-        write_particles(job.path("particles.star"), given, found)
+        found = {"rlnClassNumber": np.ones_like(halves), "rlnRandomSubset": halves + 1}
+        save_particles(job, given, found, state.posteriors.best_poses(problem.spectra.box_angstroms))
         resolution = figures["resolution_angstroms"]
         if resolution > max(initial_resolution / _REFERENCE_REACH, 2.1 * given.pixel_angstroms):
             figures["resolution_angstroms"] = resolution = max(resolution, initial_resolution)

@@ -9,9 +9,11 @@ from cyclopts import Parameter
 
 from frazil.bayes.quality import GOOD_QUALITY
 from frazil.data import Flags, Index, InputError
-from frazil.formats.particle_star import read_particles, write_particles
-from frazil.jobs.folder import Result, read_result, running
+from frazil.formats.particles import read_particles
+from frazil.jobs.folder import running
 from frazil.jobs.options import FilePath, ImageRoot, Out, Overwrite, require
+from frazil.jobs.particle_files import save_particles
+from frazil.jobs.results import Result, read_result
 from frazil.report.figures import gallery
 
 ClassNumbers = Annotated[str | Sequence[int] | None, Parameter(n_tokens=1, converter=lambda _, tokens: tokens[0].value)]
@@ -57,11 +59,12 @@ def select(
             kept &= np.isin(numbers, _good_classes(source))
         if not kept.any():
             raise InputError(f"That choice keeps none of the particles of {job}. See {source.report} for its classes.")
-        selecting.claim(["particles.star"], [source / "particles.star"])
+        selecting.claim(["particles.star", "particles.cs"], [source / "particles.star"])
 
-        write_particles(selecting.path("particles.star"), given, {}, kept)
+        save_particles(selecting, given.take(np.flatnonzero(kept)), {})
         chosen = np.unique(numbers[kept]).tolist()
-        examples = {"Kept": np.flatnonzero(kept), "Left out": np.flatnonzero(~kept)}
+        usual = np.array([optics.box == given.box for optics in given.optics])[given.optics_index]
+        examples = {"Kept": np.flatnonzero(kept & usual), "Left out": np.flatnonzero(~kept & usual)}
         pictures = [
             gallery(given.images.read(rows[:: -(-len(rows) // 16)]), title, "A sample of the images.")
             for title, rows in examples.items()

@@ -10,12 +10,13 @@ from frazil.compute.progress import task
 from frazil.data import InputError, Map, Real
 from frazil.formats.models import is_model, read_atoms
 from frazil.formats.mrc import new_stack, read_map, write_map
-from frazil.formats.particle_star import write_new_particles
+from frazil.formats.particles import write_new_particles
 from frazil.imaging.grid import fast_even_size
 from frazil.imaging.simulation import draw_truth, simulate_images
-from frazil.jobs.folder import Result, running
-from frazil.jobs.inputs import LARGEST_BOX, SMALLEST_BOX
+from frazil.jobs.folder import running
 from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.particle_files import LARGEST_BOX, SMALLEST_BOX
+from frazil.jobs.results import Result
 from frazil.maps.atoms import density_of, natural_centre, reach_angstroms
 from frazil.maps.resample import regrid
 from frazil.report.figures import gallery, map_slices, view_distribution

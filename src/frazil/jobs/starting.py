@@ -13,7 +13,7 @@ from frazil.bayes.start import blurred_reference, diameter_from_images, reconstr
 from frazil.data import Index, Particles, Poses, Real
 from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import Symmetry
-from frazil.jobs.inputs import fitted_map
+from frazil.jobs.map_files import fitted_map
 from frazil.jobs.options import FilePath, require
 from frazil.jobs.rounds import Rounds
 from frazil.maps.masks import diameter_boxes

@@ -35,14 +35,21 @@ def linear_resize(values: Real, size: int) -> Real:
     return _along_each_axis(values, np.maximum(1 - np.abs(wanted[:, None] - np.arange(old)), 0))
 
 
-def regrid(density: Map, box: int, pixel_angstroms: float) -> Real:
-    """The same voxel values on a cube of any size and spacing, centre on centre, by band-limited interpolation."""
+def regrid(density: Map, box: int, pixel_angstroms: float, offset_angstroms: Real | None = None) -> Real:
+    """The same voxel values on a cube of any size and spacing, by band-limited interpolation.
+
+    The map's centre goes on the cube's, or an offset (x, y, z) away from it.
+    """
     step = pixel_angstroms / density.pixel_angstroms
-    if density.values.shape == (box,) * 3 and abs(step - 1) < 1e-5:
+    if density.values.shape == (box,) * 3 and abs(step - 1) < 1e-5 and offset_angstroms is None:
         return density.values
     band = min(1, 1 / step)
     wanted = (np.arange(box) - box // 2) * step
-    offsets = [wanted[:, None] - (np.arange(size) - size // 2) for size in density.values.shape]
+    moves = np.zeros(3) if offset_angstroms is None else offset_angstroms[::-1] / density.pixel_angstroms
+    offsets = [
+        wanted[:, None] - move - (np.arange(size) - size // 2)
+        for size, move in zip(density.values.shape, moves, strict=True)
+    ]
     return _along_axes(density.values, [band * np.sinc(band * offset) for offset in offsets])
 
 

@@ -1,0 +1,46 @@
+"""What a job was asked to do, and with what."""
+
+import hashlib
+import inspect
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import frazil
+
+_LARGEST_HASHED_BYTES = 2**28
+
+
+def as_json(value: Any) -> str:
+    def plain(item: Any) -> Any:
+        return item.tolist() if isinstance(item, np.ndarray | np.generic) else os.fspath(item)
+
+    return json.dumps(value, indent=1, default=plain)
+
+
+def describe_input(path: Path, by_content: bool) -> dict[str, Any]:
+    """Enough to notice a change. Image stacks and folders are too large to hash, and go by their time of change."""
+    status = path.stat()
+    record: dict[str, Any] = {"path": str(path.resolve()), "bytes": status.st_size}
+    if not (by_content and path.is_file() and status.st_size <= _LARGEST_HASHED_BYTES):
+        return record | {"modified_ns": status.st_mtime_ns}
+    with path.open("rb") as file:
+        return record | {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+
+
+def command_line(name: str, options: dict[str, Any]) -> str:
+    """The shell command that does what the job's function was asked to."""
+    parameters = inspect.signature(getattr(frazil, name.replace("-", "_"))).parameters
+    words, flags = ["frazil", name], []
+    for option, value in json.loads(as_json(options)).items():
+        parameter, values = parameters.get(option), list(map(str, value if isinstance(value, list) else [value]))
+        if parameter and parameter.kind is not parameter.KEYWORD_ONLY:
+            words += values
+        elif value is not None and options[option] is not (parameter and parameter.default) and value is not False:
+            flag = ("-" if len(option) == 1 else "--") + option.replace("_", "-")
+            flags += [flag] if value is True else [flag, ",".join(values)] if option == "classes" else [flag, *values]
+    return shlex.join(words + flags)
