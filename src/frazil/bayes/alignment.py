@@ -66,8 +66,8 @@ class Aligner:
         return climb(modes, images, self.reference, own_fit, shells, self._prior, rng)
 
     def _in_every_class(self, known: PoseArray) -> PoseArray:
-        """3D classes share a frame, so an image's best pose is also a start in the classes where it has none."""
-        if self._model.flat or not len(known):
+        """Where classes share a frame, an image's best pose is also a start in the classes where it has none."""
+        if not (self._problem.shared_frame and len(known)):
             return known
         best = known[run_starts(known["image"])]
         lacking = np.ones((len(best), len(self.reference)), bool)

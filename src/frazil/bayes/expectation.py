@@ -75,6 +75,7 @@ def _drift(problem: Problem, model: Model, rows: Index, aligners: list[Aligner])
 def expect(problem: Problem, model: Model, step: Step, posteriors: Posteriors, rng: np.random.Generator) -> Statistics:
     """Update the posteriors of the step's particles, and sum their statistics."""
     halves, classes = model.maps.shape[:2]
+    model = replace(model, last_shell=min(model.last_shell, step.last_shell))
     batches = _batches(problem, step, posteriors, rng)
     with stage("references"):
         aligners = parallel_map(lambda half: Aligner(problem, model, half, step.rows), range(halves * step.align))

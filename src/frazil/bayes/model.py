@@ -22,7 +22,8 @@ class Problem:
     """The data and the user's knowledge. `halves` says which of the model's independent sets each particle feeds.
 
     Two sets take their prior from their FSC. One set takes it from each map's own power times `power_factor`, the
-    paper's T. References are empty outside `mask`, and classes differ only inside `focus`.
+    paper's T. References are empty outside `mask`, and classes with a `shared_frame` are states of one molecule, which
+    differ only inside `focus`.
     """
 
     spectra: Spectra
@@ -32,6 +33,7 @@ class Problem:
     mask: Real | None = None
     focus: Real | None = None
     power_factor: float | None = None
+    shared_frame: bool = False
     fixed_poses: bool = False
 
     @property

@@ -105,9 +105,10 @@ def _wildly_scaled(levels: Real, groups: Index) -> Index:
 
 
 def _need_normalising(figures: Real) -> bool:
-    """Images with next to no noise at the rim, or with a masked one, have nothing to be normalised by."""
+    """Images with less noise than signal, or with a masked rim, have nothing to be normalised by."""
     rim = figures[:, _RIM_DEVIATION]
-    if np.median(rim / figures[:, _DEVIATION]) < 0.3 or not rim.all():
+    ramps = (figures[:, [_SLOPE_X, _SLOPE_Y]] ** 2).sum(axis=1)  # Over the rim. The whole image holds less of them.
+    if np.median((rim**2 + ramps) / figures[:, _DEVIATION] ** 2) < 0.5 or not rim.all():
         return False
     levels = np.log(rim)
     uneven = np.quantile(np.abs(levels - np.median(levels)), 0.9) > 0.25

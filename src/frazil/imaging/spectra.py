@@ -50,13 +50,20 @@ class Spectra:
         return observe(self.values, rows, plane, ctf, noise_power[groups], scales[groups])
 
 
-def are_dark(spectra: Complex, plane: Plane) -> bool:
-    """Whether the middle of the mean image, blurred, lies clearly below its rim."""
-    coarse = plane.up_to(min(_CONTRAST_SHELLS, plane.last_shell))
-    blurred = spectra[:, : len(coarse)] * np.exp(-2 * (coarse.shells / _CONTRAST_SHELLS) ** 2).astype(np.float32)
+def are_dark(spectra: Spectra) -> bool:
+    """Whether the middle of the mean image, blurred and with its phases flipped, lies clearly below its rim."""
+    plane, rows, groups = (
+        spectra.plane,
+        np.arange(len(spectra))[:: 1 + len(spectra) // 20_000],
+        spectra.groups.max() + 1,
+    )
+    last_shell = min(_CONTRAST_SHELLS, plane.last_shell)
+    images = spectra.observe(rows, last_shell, np.full((groups, last_shell + 1), 2.0), np.ones(groups))
+    coarse = images.plane
+    blurred = images.spectra * np.sign(images.transfer) * np.exp(-2 * (coarse.shells / _CONTRAST_SHELLS) ** 2)
     # The mean with alternating signs holds the same noise and no signal.
-    signs = np.resize([1, -1], len(spectra) // 2 * 2)
-    mean, noise = coarse.images(np.stack([blurred.mean(axis=0), signs @ blurred[: len(signs)] / len(spectra)]))
+    signs = np.resize([1, -1], len(rows) // 2 * 2)
+    mean, noise = coarse.images(np.stack([blurred.mean(axis=0), signs @ blurred[: len(signs)] / len(rows)]))
     offsets = np.arange(plane.box) - plane.box // 2
     inside = np.hypot(offsets[:, None], offsets) < 0.42 * plane.box
     contrast = (mean - np.median(mean[~inside]))[inside].astype(float)
@@ -78,7 +85,8 @@ def read_spectra(particles: Particles) -> Spectra:
         power[rows] = plane.shell_sums(spectra.real**2 + spectra.imag**2) / plane.shell_sizes
 
     for_each_batch("Reading images", particles, index, read)
-    if are_dark(values, plane):
+    result = Spectra(plane, particles.pixel_angstroms, values, power, terms, particles.groups, instruments, index)
+    if are_dark(result):
         log.warning("The particles are dark on a light ground. They were inverted, so that the map is positive.")
         np.negative(values, out=values)
-    return Spectra(plane, particles.pixel_angstroms, values, power, terms, particles.groups, instruments, index)
+    return result

@@ -81,7 +81,7 @@ def classify3d(
             raise InputError(f"{particles}: {NO_MATCH}")
         # Differences show only once the particles are aligned, so one consensus map comes first.
         rounds(state, RefinementSchedule(state, not posed, consensus_of=_CONSENSUS_PARTICLES))
-        state.problem = replace(problem, halves=np.zeros_like(halves), power_factor=tau_factor)
+        state.problem = replace(problem, halves=np.zeros_like(halves), power_factor=tau_factor, shared_frame=True)
         state.model = replace(state.model, maps=state.model.maps.mean(axis=0, keepdims=True))
         findings, sizes = classify(state, k, not posed, rounds)
 

@@ -111,9 +111,7 @@ def _describe_particles(found: Description, reading: Reading) -> None:
         sample = np.arange(len(columns))[:: 1 + len(columns) // _IMAGES_SAMPLED]
         spreads = {row: np.ptp(stacks.read(np.array([row]))) for row in sample}
         if bad := [row + 1 for row, spread in spreads.items() if not 0 < spread < np.inf]:
-            found.problems.append(
-                f"{len(bad)} of {len(sample)} sampled images are blank or NaN, from row {bad[0]} on."
-            )
+            found.problems.append(f"{len(bad)} of {len(sample)} sampled images are blank or NaN, from row {bad[0]} on.")
         return f"box {listed(stacks.boxes)}, in {len(stacks.headers)} stack(s)"
 
     found.facts.update(
