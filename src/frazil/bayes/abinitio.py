@@ -18,7 +18,9 @@ from frazil.imaging.symmetry import point_group
 from frazil.maps.axes import in_standard_frame
 from frazil.maps.centring import centred
 
-POWER_FACTOR = 4.0
+# While poses are vague, the maps hold little of the signal's power, and the paper's T would cut off the very shells
+# that could sharpen them. Fresh batches keep the extra noise from being fitted. The result is filtered with T = 4.
+_SEARCH_POWER_FACTOR, _FINAL_POWER_FACTOR = 25.0, 4.0
 # Each start's (particles per batch, rounds, finest detail in cycles across the particle). Later ones try harder.
 _EFFORTS = [(300, 20, 12), (300, 20, 12), (700, 25, 15), (700, 25, 15), (1500, 30, 18), (1500, 30, 18)]
 _SYMMETRIC_ROUNDS = 6
@@ -26,6 +28,7 @@ _POLISH_BATCH, _POLISH_CYCLES = 1500, (15, 18)
 _MOMENTUM = 0.5
 _TEST_PARTICLES = 500
 _SAME_TURN_RADIANS = np.radians(12)
+_RESOLVED_RADIANS = np.radians(4.5)
 _AGREEING_SHARE = 0.4
 _SAME_EVIDENCE_SHARE = 0.1
 
@@ -64,6 +67,7 @@ class _Start:
     state: State
     log_evidence: float
     rotations: Real
+    angle_error_radians: float
 
 
 @stage("judging starts")
@@ -71,15 +75,15 @@ def _judged(state: State, rows: Index) -> _Start:
     aligner = Aligner(state.problem, state.model, 0, rows)
     aligner.prepare_search(state.rng)
 
-    def judge(job: tuple[slice, np.random.Generator]) -> tuple[Real, Real]:
+    def judge(job: tuple[slice, np.random.Generator]) -> tuple[Real, Real, Real]:
         images = state.model.observe(state.problem, rows[job[0]], state.model.last_shell)
         found = aligner.search(images, np.zeros(0, POSE), job[1])
-        return found.log_evidence, found.poses["rotation"][found.firsts]
+        return found.log_evidence, found.poses["rotation"][found.firsts], found.variances[found.firsts, :3].sum(axis=1)
 
     batches = runs(len(rows), 64)
     results = parallel_map(judge, zip(batches, state.rng.spawn(len(batches)), strict=True))
-    evidence, rotations = map(np.concatenate, zip(*results, strict=True))
-    return _Start(state, float(evidence.mean()), rotations)
+    evidence, rotations, variances = map(np.concatenate, zip(*results, strict=True))
+    return _Start(state, float(evidence.mean()), rotations, float(np.sqrt(np.median(variances))))
 
 
 def pose_agreement(first: Real, second: Real) -> float:
@@ -114,13 +118,16 @@ def _one_start(problem: Problem, classes: int, number: int, rng: np.random.Gener
 
 def first_maps(problem: Problem, classes: int, rng: np.random.Generator, drive: Driver) -> tuple[State, int, bool]:
     """The best start, polished; how many were made; and whether another one confirmed it."""
-    problem = replace(problem, halves=np.zeros_like(problem.halves), power_factor=POWER_FACTOR, mask=None, focus=None)
+    problem = replace(
+        problem, halves=np.zeros_like(problem.halves), power_factor=_SEARCH_POWER_FACTOR, mask=None, focus=None
+    )
     rows, starts = rng.permutation(len(problem.spectra))[:_TEST_PARTICLES], []
     for number in range(len(_EFFORTS)):
         starts.append(_judged(_one_start(problem, classes, number, rng, drive), rows))
         log.info("Start %d fits a particle %.1f nats better than noise does.", number + 1, starts[-1].log_evidence)
         best, *others = sorted(starts, key=lambda start: -start.log_evidence)
-        confirmed = any(
+        # Two maps that are both still blobs agree too.
+        confirmed = best.angle_error_radians < _RESOLVED_RADIANS and any(
             other.log_evidence > (1 - _SAME_EVIDENCE_SHARE) * best.log_evidence
             and pose_agreement(best.rotations, other.rotations) > _AGREEING_SHARE
             for other in others
@@ -133,4 +140,5 @@ def first_maps(problem: Problem, classes: int, rng: np.random.Generator, drive: 
 
 def assign_all(state: State, drive: Driver) -> None:
     """One last round, which gives every particle a class and a pose."""
+    state.problem = replace(state.problem, power_factor=_FINAL_POWER_FACTOR)
     drive(state, RisingSchedule("All particles", np.array(_POLISH_CYCLES[-1:]), len(state.problem.spectra), final=True))
