@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from frazil.data import InputError
+    from frazil.jobs.abinitio import abinitio
+    from frazil.jobs.classify2d import classify2d
+    from frazil.jobs.classify3d import classify3d
     from frazil.jobs.demo import demo
     from frazil.jobs.flip import flip
     from frazil.jobs.info import info
@@ -12,11 +15,26 @@ if TYPE_CHECKING:
     from frazil.jobs.reconstruct import reconstruct
     from frazil.jobs.refine import refine
     from frazil.jobs.segment import segment
+    from frazil.jobs.select import select
     from frazil.jobs.simulate import simulate
     from frazil.jobs.train_segmenter import train_segmenter
 
-__all__ = ["InputError", "demo", "flip", "info", "postprocess", "reconstruct", "refine", "simulate"]
-__all__ += ["segment", "train_segmenter"]
+__all__ = [
+    "InputError",
+    "abinitio",
+    "classify2d",
+    "classify3d",
+    "demo",
+    "flip",
+    "info",
+    "postprocess",
+    "reconstruct",
+    "refine",
+    "segment",
+    "select",
+    "simulate",
+    "train_segmenter",
+]
 __version__ = "0.1.0"
 
 

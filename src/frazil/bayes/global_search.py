@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from frazil.bayes.bank import Bank
 from frazil.bayes.model import Model, Problem
@@ -13,12 +12,14 @@ from frazil.compute.jit import kernel
 from frazil.compute.threads import runs
 from frazil.data import Index, Real
 from frazil.imaging.observations import Observations
-from frazil.imaging.poses import PoseArray, pose_array
+from frazil.imaging.poses import PoseArray, pose_array, random_rotations
 from frazil.imaging.projection import Projector
 
 DRAWS = 32
 # Enough signal to single out a pose among some 10⁵: the expected lead of the true one is half of this, in nats.
-_ENOUGH_CHI2 = 60.0
+_ENOUGH_CHI2 = 50.0
+# Where there is less, the local search gathers the last of it more cheaply than a finer grid would.
+_ENOUGH_SHARE = 0.75
 # The finest detail searched, in cycles across the particle. The cost grows with its fifth power.
 _FEWEST_CYCLES, _ENOUGH_CYCLES, _MOST_CYCLES = 5.0, 8.0, 20.0
 _STEP_RADIANS_TIMES_CYCLES = 2.0
@@ -44,16 +45,19 @@ class SearchPlan:
 
 def plan_search(problem: Problem, model: Model, reference: Projector, rows: Index) -> SearchPlan:
     """Search at the lowest resolution that holds enough signal, or at the model's own if none does."""
-    most_cycles = _MOST_CYCLES * len(problem.symmetry) ** 0.2
+    affordable = len(problem.symmetry) ** 0.1
+    most_cycles = _MOST_CYCLES * affordable
     images = model.observe(
         problem, rows[:: 1 + len(rows) // 64], min(model.last_shell, int(most_cycles / problem.diameter_boxes))
     )
     plane, rng = images.plane, np.random.default_rng(0)
     weights = plane.shell_sums((images.transfer**2).mean(axis=0)) / plane.shell_sizes
-    turns = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi, (64, 1))) if model.flat else Rotation.random(64, rng=rng)
-    poses = pose_array(turns.as_matrix(), classes=rng.choice(len(reference), 64, p=model.class_shares))
+    poses = pose_array(
+        random_rotations(64, model.flat, rng), classes=rng.choice(len(reference), 64, p=model.class_shares)
+    )
     chi2 = np.cumsum(weights * plane.shell_sums(reference.slices(poses, plane).var(axis=0)))
-    shell = max(int(np.searchsorted(chi2, _ENOUGH_CHI2)), math.ceil(_ENOUGH_CYCLES / problem.diameter_boxes))
+    shell = int(np.searchsorted(chi2, min(_ENOUGH_CHI2, _ENOUGH_SHARE * chi2[-1])))
+    shell = max(shell, math.ceil(_ENOUGH_CYCLES * affordable / problem.diameter_boxes))
     return SearchPlan(min(shell, plane.last_shell), problem.diameter_boxes, chi2, weights)
 
 
@@ -90,17 +94,16 @@ class GlobalSearch:
     ) -> None:
         plane = problem.spectra.plane.up_to(shell)
         rotations = orientations(plan.step_radians(shell), problem.symmetry, model.flat, rng)
-        self._bank = Bank(reference, rotations, plane, plan.typical_weights)
+        self._spacing = 1 / (_SHIFTS_PER_CYCLE * max(shell, 2))
+        reach = min(_SHIFT_REACH_DEVIATIONS * model.shift_deviation_boxes, problem.diameter_boxes / 3)
+        self._shifts = shift_lattice(self._spacing, reach + self._spacing / 4)
+        self._bank = Bank(reference, rotations, self._shifts, plane, plan.typical_weights)
         self._variants = 2 if model.flat else 4
         self.cell_log_priors = np.log(model.class_shares / (self._variants * len(rotations)) + 1e-30)
         self._log_priors = self.cell_log_priors[self._bank.poses["class_index"]].astype(np.float32)
         # A pose between grid points scores less than it should, so the draws are spread wider than the posterior.
         self._temperature = math.hypot(1, _GRID_ERROR_SHARE * plan.chi2[shell])
 
-        self._spacing = 1 / (_SHIFTS_PER_CYCLE * max(shell, 2))
-        reach = min(_SHIFT_REACH_DEVIATIONS * model.shift_deviation_boxes, problem.diameter_boxes / 3)
-        self._shifts = shift_lattice(self._spacing, reach + self._spacing / 4)
-        self._shift_factors = plane.shift_factors(self._shifts)
         self._shift_log_priors = (-((self._shifts / model.shift_deviation_boxes) ** 2).sum(axis=1) / 2).astype(
             np.float32
         )
@@ -113,9 +116,10 @@ class GlobalSearch:
         if self._coarser is None:
             return np.broadcast_to(np.arange(len(self._shifts)), (count, len(self._shifts)))
         hints = self._coarser.draw(images, rng)[0]
-        gaps = ((hints["shift"][:, None] - self._shifts) ** 2).sum(axis=2) / self._spacing**2
-        firsts = np.searchsorted(hints["image"], np.arange(count))
-        votes = np.add.reduceat(hints["weight"][:, None] * np.exp(-gaps / 3), firsts)
+        places, place = np.unique(hints["shift"].copy().view(np.int64), return_inverse=True)
+        tallies = np.bincount(hints["image"] * len(places) + place.ravel(), hints["weight"], count * len(places))
+        gaps = ((places.view(np.float32).reshape(-1, 1, 2) - self._shifts) ** 2).sum(axis=2) / self._spacing**2
+        votes = tallies.reshape(count, -1) @ np.exp(-gaps / 3)
         return np.argsort(-votes, axis=1, kind="stable")[:, :_MOST_SHIFTS]
 
     def draw(self, images: Observations, rng: np.random.Generator) -> tuple[PoseArray, Real]:
@@ -123,9 +127,9 @@ class GlobalSearch:
         tried = self._shifts_to_try(images, rng)
         drawn, shifts = np.zeros((2, len(tried), DRAWS), np.intp)
         log_chances = np.zeros(drawn.shape)
-        for rows in runs(len(tried), self._bank.images_at_once(tried.shape[1])):
-            own = tried[rows]
-            scores, choices = self._bank.scores(images, rows, self._shift_factors[own], self._shift_log_priors[own])
+        for rows in runs(len(tried), self._bank.images_at_once()):
+            own = np.ascontiguousarray(tried[rows])
+            scores, choices = self._bank.scores(images, rows, own, self._shift_log_priors[own])
             scores = (scores[:, : self._variants] + self._log_priors).reshape(len(own), -1)
             offsets = np.stack([rng.uniform(0, 0.999, len(own)), scores.max(axis=1)], axis=1)
             _draw(scores, self._temperature, offsets, drawn[rows], log_chances[rows])

@@ -46,7 +46,7 @@ def write_seg(path: Path, labels: Index, parts: Index, colours: Real, density: M
     with h5py.File(path, "w") as file:
         _mark(file, CLASS="GROUP", PYTABLES_FORMAT_VERSION="2.0", TITLE="", VERSION="1.0")
         # PyTables takes some strings for pickles. None that starts at the root of a file system is one.
-        _mark(file, format="segger", name=path.name, map_path=str(source.absolute()))
+        _mark(file, format="segger", name="segments.seg", map_path=str(source.absolute()))
         file.attrs["format_version"] = np.int64(2)
         file.attrs["map_level"] = np.float64(level)
         file.attrs["map_size"] = np.array(labels.shape[::-1], np.int32)

@@ -18,8 +18,9 @@ from frazil.formats.mrc import write_map
 from frazil.formats.scorer import read_scorer
 from frazil.formats.seg import write_seg
 from frazil.imaging.symmetry import point_group
-from frazil.jobs.folder import Job, Result, running
+from frazil.jobs.folder import Job, running
 from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.results import Result
 from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
 from frazil.report.segments import fitness_by_generation, segment_colours, segment_views
 from frazil.segmentation.evidence import Survey
@@ -81,12 +82,12 @@ def segment(
         learned, path = load_scorer(scorer), Path(map)
         with stage("reading"):
             density = load_density(path, pixel_size)
-        inputs = [map, truth, scorer]
-        earlier = sorted(file.name for file in job.folder.glob("subunit*") if _SUBUNIT_FILE.fullmatch(file.name))
-        job.claim([*_FILES, *earlier], inputs)
         with stage("level"):
             level = checked_level(path, density, level, sum(knowledge.masses_kilodaltons))
         true_labels = checked_truth(Path(truth), load_chains(Path(truth)), density, level) if truth else None
+        # The count may not be known yet, so any subunit's map that is already there is at stake.
+        earlier = sorted(file.name for file in job.folder.glob("subunit*") if _SUBUNIT_FILE.fullmatch(file.name))
+        job.claim([*_FILES, *earlier], [map, truth, scorer])
 
         surveyed = survey_map(density, level, symmetry, knowledge)
         if (cells := len(surveyed.graph) * len(surveyed.group)) < (knowledge.subunits or 0):
@@ -99,9 +100,6 @@ def segment(
         _warn(surveyed, found, knowledge)
 
         names, colours = [f"subunit{number + 1:03d}.mrc" for number in range(count)], segment_colours(count)
-        for name in earlier:
-            job.path(name)  # This removes it: an earlier run may have found more subunits.
-        job.claim([*_FILES, *names], inputs)
         with stage("write"):
             _save(job, found, names, colours, density, level, path)
         figures = _figures(surveyed, found, names, density, level)

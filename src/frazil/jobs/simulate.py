@@ -10,12 +10,13 @@ from frazil.compute.progress import task
 from frazil.data import InputError, Map, Real
 from frazil.formats.models import is_model, read_atoms
 from frazil.formats.mrc import new_stack, read_map, write_map
-from frazil.formats.particle_star import write_new_particles
+from frazil.formats.particles import write_new_particles
 from frazil.imaging.grid import fast_even_size
 from frazil.imaging.simulation import draw_truth, simulate_images
-from frazil.jobs.folder import Result, running
-from frazil.jobs.inputs import LARGEST_BOX, SMALLEST_BOX
+from frazil.jobs.folder import running
 from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.particle_files import LARGEST_BOX, SMALLEST_BOX
+from frazil.jobs.results import Result
 from frazil.maps.atoms import density_of, natural_centre, reach_angstroms
 from frazil.maps.resample import regrid
 from frazil.report.figures import gallery, map_slices, view_distribution
@@ -34,6 +35,7 @@ def simulate(
     bfactor: float = 100.0,
     shift: float = 3.0,
     defocus: tuple[float, float] = (10_000.0, 25_000.0),
+    top_views: float = 0.0,
     noise: Literal["coloured", "white"] = "coloured",
     out: Out = None,
     seed: Seed = 0,
@@ -61,6 +63,8 @@ def simulate(
         The standard deviation of the particles' offsets in x and in y, in Å.
     defocus
         The least and the greatest underfocus, in Å.
+    top_views
+        The share of particles that are seen from about 15° around z. The rest have even views.
     noise
         Coloured noise is four times stronger at low resolution, as ice makes it.
     """
@@ -69,6 +73,7 @@ def simulate(
             raise InputError("No structure was given. Name at least one map or atomic model.")
         require(n >= 1, "n", n, "at least 1")
         require(snr > 0, "snr", snr, "positive")
+        require(0 <= top_views <= 1, "top-views", top_views, "from 0 to 1")
         require(0 <= shift < np.inf, "shift", shift, "0 or more")
         require(0 <= bfactor < np.inf, "bfactor", bfactor, "0 or more")
         require(0 <= defocus[0] <= defocus[1] < np.inf, "defocus", defocus, "two values in Å, the smaller first")
@@ -81,7 +86,7 @@ def simulate(
         job.claim([*names, "particles.mrcs", "particles.star"], structures)
 
         box = maps.shape[-1]
-        truth = draw_truth(n, odds / odds.sum(), shift, defocus, job.rng)
+        truth = draw_truth(n, odds / odds.sum(), shift, defocus, top_views, job.rng)
         with new_stack(job.path("particles.mrcs"), n, box, pixel) as stack, task("Simulating", n) as advance:
             for rows, images in simulate_images(maps, pixel, truth, snr, noise == "coloured", job.rng):
                 stack[rows] = images

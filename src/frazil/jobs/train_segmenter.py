@@ -10,8 +10,9 @@ from frazil.compute.progress import stage
 from frazil.data import InputError
 from frazil.formats.collection import Entry, read_collection
 from frazil.formats.scorer import write_scorer
-from frazil.jobs.folder import Result, running
+from frazil.jobs.folder import running
 from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.results import Result
 from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
 from frazil.report.segments import method_comparison
 from frazil.segmentation.examples import KnownMap, resolution_at, simulated_map
@@ -49,16 +50,16 @@ def train_segmenter(
     held_out
         The share of the clusters to keep for validation.
     """
-    with running("train_segmenter", locals()) as job:
+    with running("train-segmenter", locals()) as job:
         limits = f"from 1 to {_MOST_MAPS_PER_MODEL}"
         require(1 <= maps_per_model <= _MOST_MAPS_PER_MODEL, "maps-per-model", maps_per_model, limits)
         require(0 < held_out < 1, "held-out", held_out, "between 0 and 1")
         splitting, simulating, learning, validating = job.rng.spawn(4)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
-        job.claim([SCORER], [])
         with stage("reading"):
             lessons = [maker for entry in taught for maker in _map_makers(entry, maps_per_model)]
             tests = [maker for entry in unseen for maker in _map_makers(entry, min(maps_per_model, _MAPS_PER_TEST))]
+        job.claim([SCORER], [folder])
         with stage("examples"):
             examples = each_with_rng("examples", lambda make, rng: example_of(make(rng), rng), lessons, simulating)
         scorer = train(examples, learning)
