@@ -17,8 +17,10 @@ from frazil.segmentation.pair_features import Setting, bonded, pair_features
 
 _FEWEST_PIECES, _PIECES_PER_SUBUNIT, _SMALLEST_MEAN_PIECE_ANGSTROMS3 = 100, 14, 4000.0
 _PANEL_NOISE = 0.45
+_LAST_JOIN_LOG_ODDS = -0.7  # Stopping at even odds leaves 60% too many segments on held-out maps.
 _OVERSIZE_LOG_ODDS = 12.0
 _MATE_MASS_RATIO = 1.2
+_CRUMB_ANGSTROMS3 = 3000.0
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Problem:
 
     def goal(self, rng: np.random.Generator) -> tuple[int, float]:
         """Where merging stops: at the known count, or else at the log odds below which a join is unlikely."""
-        return (self.count, -np.inf) if self.count else (1, rng.normal(0, 0.4))
+        return (self.count, -np.inf) if self.count else (1, rng.normal(_LAST_JOIN_LOG_ODDS, 0.4))
 
     @cached_property
     def panel(self) -> Panel:
@@ -92,6 +94,10 @@ class Problem:
         if self.expected_angstroms3 is not None:
             together = graph.regions.sums[graph.pairs[:2], INSIDE].sum(axis=0)
             log_odds -= _OVERSIZE_LOG_ODDS * np.maximum(together / self.expected_angstroms3[0] - 1.1, 0)
+        if self.count is None:
+            # Nothing as small as a short peptide may be left over to count as a subunit.
+            smaller = graph.regions.sums[graph.pairs[:2], INSIDE].min(axis=0)
+            log_odds = np.where(smaller < _CRUMB_ANGSTROMS3, np.logaddexp(log_odds, 0.5), log_odds)
         return log_odds
 
 
