@@ -53,7 +53,7 @@ def test_a_log_gets_lines_with_time_remaining(truth, tmp_path, capsys, monkeypat
 def test_every_command_is_a_function_with_help(name, capsys):
     assert getattr(frazil, name).__doc__.startswith(SYNOPSES[name])
     assert main([name.replace("_", "-"), "--help"]) == 0
-    assert f"frazil {name}" in capsys.readouterr().out
+    assert f"frazil {name.replace('_', '-')}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
