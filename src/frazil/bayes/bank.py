@@ -128,6 +128,10 @@ class Bank:
         self._components, powers = zip(*parallel_map(compress, self._tiles), strict=True)
         self._shell_powers = np.concatenate(powers).T
 
+    @property
+    def rank(self) -> int:
+        return self._image_basis.shape[2]
+
     def images_at_once(self) -> int:
         return max(_SCORES_AT_ONCE // len(self.poses), 16)
 

@@ -25,9 +25,16 @@ def _number_or_nan(text: str) -> float:
 
 
 def kinds_of(*columns: np.ndarray) -> Index:
-    """Number the distinct combinations of values from 0, in order of first appearance."""
-    numbers: dict[tuple, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in zip(*(c.tolist() for c in columns), strict=True)])
+    """Number the distinct combinations of values from 0."""
+    kinds = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        if column.dtype == object:  # Sorting a million texts takes ten times longer than this.
+            numbers = {text: number for number, text in enumerate(dict.fromkeys(column))}
+            codes = np.fromiter(map(numbers.__getitem__, column), np.int64, len(column))
+        else:
+            codes = np.unique(column, return_inverse=True)[1]
+        kinds = np.unique(kinds * len(column) + codes, return_inverse=True)[1]
+    return kinds
 
 
 @dataclass(frozen=True)

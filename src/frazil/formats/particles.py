@@ -74,7 +74,7 @@ def ctf_if_any(columns: Columns) -> Ctf | None:
 
 
 def stacks_of(columns: Columns, image_root: Path | None) -> Stacks:
-    stacks = open_stacks(columns.table["rlnImageName"].tolist(), columns.path, image_root)
+    stacks = open_stacks(columns.table["rlnImageName"], columns.path, image_root)
     stated = columns.numbers("rlnImageSize", 0)
     complaint = "is not the size of the images in its stack, so the pixel size is in doubt. Correct both"
     columns.require((stated == 0) | (stated == stacks.boxes), "rlnImageSize", complaint)

@@ -117,6 +117,14 @@ def origins_angstroms(columns: Columns) -> Real:
     return np.stack([columns.numbers(f"rlnOrigin{axis}", 0) * pixel_sizes(columns) for axis in "XY"], axis=1)
 
 
+def _euler_matrices(degrees: Real) -> Real:
+    """Rz(rot) Ry(tilt) Rz(psi), by way of its quaternion. SciPy's `from_euler` takes five times longer."""
+    rot, tilt, psi = np.radians(degrees).T / 2
+    across, along = np.sin(tilt), np.cos(tilt)
+    parts = across * np.sin(psi - rot), across * np.cos(psi - rot), along * np.sin(psi + rot), along * np.cos(psi + rot)
+    return Rotation.from_quat(np.stack(parts, axis=1)).as_matrix()
+
+
 def poses_of(columns: Columns) -> Poses | None:
     """None unless every particle has all three angles. Origins are as they are once magnification is undone."""
     angles = np.stack([columns.numbers(label, UNSET) for label in ANGLES], axis=1)
@@ -125,7 +133,7 @@ def poses_of(columns: Columns) -> Poses | None:
     origins = origins_angstroms(columns)
     if any(label in columns for label in MAGNIFICATION):
         origins = np.linalg.solve(magnifications(columns).transpose(0, 2, 1), origins[..., None])[..., 0]
-    return Poses(Rotation.from_euler("ZYZ", angles, degrees=True).as_matrix(), origins)
+    return Poses(_euler_matrices(angles), origins)
 
 
 def pose_columns(poses: Poses, magnification: Real | None = None) -> Table:

@@ -1,12 +1,13 @@
 """From `index@path` names to pixels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from frazil.data import Index, InputError, Real
+from frazil.formats.columns import kinds_of
 from frazil.formats.mrc import MrcHeader, read_stack_header
 
 
@@ -87,34 +88,33 @@ class Stacks:
         ]
 
 
-def open_stacks(image_names: Sequence[str], metadata: Path, image_root: Path | None) -> Stacks:
+def open_stacks(image_names: np.ndarray, metadata: Path, image_root: Path | None) -> Stacks:
     """Find every stack and check every image number, without reading a pixel."""
-    file_numbers: dict[str, int] = {}
+    numbers, separators, names = np.strings.partition(image_names.astype(str), "@")
+    # A name with no number is a file of one image.
+    alone = separators == ""
+    names, numbers = np.where(alone, numbers, names), np.where(alone, "1", numbers)
+    files = kinds_of(names.astype(object))
     headers: list[MrcHeader] = []
     claimed: dict[Path, tuple[str, bool]] = {}
-    files, sections = [], []
-    for row, image_name in enumerate(image_names):
-        number, at, name = image_name.partition("@")
-        if not at:
-            number, name = "1", image_name
-        if (file := file_numbers.setdefault(name, len(headers))) == len(headers):
-            path, literal = _find(name, metadata, image_root, row)
-            rival, rival_literal = claimed.setdefault(path, (name, literal))
-            if rival != name and not (literal and rival_literal):
-                raise InputError(
-                    f"{metadata}, row {row + 1}: both {rival} and {name} could be {path}. "
-                    "Give the folder that the image paths start from with --image-root."
-                )
-            try:
-                headers.append(read_stack_header(path))
-            except InputError as error:
-                raise InputError(f"{metadata}, row {row + 1}: {error}") from error
-        count = headers[file].shape[0]
-        if not (number.isdecimal() and len(number) < 20 and 1 <= int(number) <= count and (at or count == 1)):
+    for row in (firsts := np.unique(files, return_index=True)[1]).tolist():
+        path, literal = _find(name := str(names[row]), metadata, image_root, row)
+        rival, rival_literal = claimed.setdefault(path, (name, literal))
+        if rival != name and not (literal and rival_literal):
             raise InputError(
-                f"{metadata}, row {row + 1}: {image_name} names no image. Write number@stack, where the "
-                f"numbers of this stack run from 1 to {count}."
+                f"{metadata}, row {row + 1}: both {rival} and {name} could be {path}. "
+                "Give the folder that the image paths start from with --image-root."
             )
-        files.append(file)
-        sections.append(int(number) - 1)
-    return Stacks(list(file_numbers), headers, np.array(image_names, object), np.array(files), np.array(sections))
+        try:
+            headers.append(read_stack_header(path))
+        except InputError as error:
+            raise InputError(f"{metadata}, row {row + 1}: {error}") from error
+    counts = np.array([header.shape[0] for header in headers])[files]
+    numbers[~np.strings.isdecimal(numbers) | (np.strings.str_len(numbers) > 18)] = "0"
+    sections = numbers.astype(np.int64) - 1
+    for row in np.flatnonzero((sections < 0) | (sections >= counts) | alone & (counts > 1))[:1]:
+        raise InputError(
+            f"{metadata}, row {row + 1}: {image_names[row]} names no image. Write number@stack, where the "
+            f"numbers of this stack run from 1 to {counts[row]}."
+        )
+    return Stacks(names[firsts].tolist(), headers, image_names, files, sections)
