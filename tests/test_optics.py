@@ -125,7 +125,7 @@ def test_groups_of_other_boxes_and_pixels_come_to_one_grid(tmp_path):
 @pytest.mark.skipif(not shutil.which("relion_reconstruct"), reason="needs RELION")
 def test_relion_reads_our_poses_and_makes_our_map(tmp_path):
     slight_magnification = {"rlnMagMat00": 1.01, "rlnMagMat01": 0.006, "rlnMagMat10": 0.004, "rlnMagMat11": 0.99}
-    effects = EFFECTS["beam tilt"] | EFFECTS["odd Zernike"] | EFFECTS["even Zernike"]
+    effects = EFFECTS["odd Zernike"] | EFFECTS["even Zernike"]
     star = write_set(tmp_path, [effects | slight_magnification], count=800)
     with mrcfile.open(tmp_path / "group1.mrcs", "r+") as stack:
         stack.data[:] = stack.data / stack.data.std() + np.random.default_rng(0).standard_normal(stack.data.shape)

@@ -88,7 +88,7 @@ def particles_of(columns: Columns, image_root: Path | None = None) -> Particles:
     stacks = stacks_of(columns, image_root)
     optics, index = relion.optics_of(columns, stacks.boxes)
     grids = kinds_of(np.array([own.box for own in optics]), np.round([own.pixel_angstroms for own in optics], 4))
-    usual = optics[int(np.argmax(grids == np.bincount(grids[index]).argmax()))]
+    usual = optics[index[np.argmax(np.bincount(grids[index])[grids[index]])]]
     groups = relion.groups_of(columns, index)
     molecules = relion.molecules_of(columns, stacks.image_numbers(), usual.box * usual.pixel_angstroms)
     table, optics_table = _two_tables(columns, stacks.boxes, index)
