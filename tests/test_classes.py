@@ -9,10 +9,17 @@ from scipy.spatial.transform import Rotation
 
 import frazil
 from frazil.bayes.abinitio import pose_agreement
+from frazil.bayes.classification import keep_classes
+from frazil.bayes.em import State
+from frazil.bayes.model import Problem
 from frazil.bayes.own_power import settled_ssnr
+from frazil.bayes.posteriors import Posteriors
+from frazil.bayes.start import initial_model
 from frazil.cli import main
 from frazil.data import Map
 from frazil.formats.mrc import write_map
+from frazil.formats.particles import read_particles
+from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import point_group
 from frazil.maps.axes import in_standard_frame
 from frazil.maps.fourier import low_pass
@@ -174,3 +181,14 @@ def test_starts_agree_only_when_their_poses_do(rng):
     mates = point_group("D7").rotations[rng.integers(14, size=500)]
     assert pose_agreement(poses, Rotation.random(rng=rng).as_matrix() @ mirror @ mates @ poses @ mirror) > 0.95
     assert pose_agreement(poses, Rotation.random(500, rng=rng).as_matrix()) < 0.1
+
+
+def test_particles_of_a_dropped_3d_class_keep_their_poses(simulated, rng):
+    particles = read_particles(simulated / "particles.star")
+    problem = Problem(read_spectra(particles), np.zeros(600, int), point_group("C1"), 0.9, shared_frame=True)
+    model = initial_model(problem, specimen(), 5).of_classes(np.zeros(3, int))
+    state = State(problem, model, Posteriors.at(particles.poses, BOX * PIXEL), rng)
+    state.posteriors.modes["class_index"][:, 0] = np.arange(600) % 3
+    keep_classes(state, np.array([0, 2]))
+    assert state.posteriors.best["class_index"][:3].tolist() == [0, 0, 1]
+    assert state.posteriors.best["rotation"] == pytest.approx(particles.poses.rotations, abs=1e-6)

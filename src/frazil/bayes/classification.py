@@ -26,7 +26,8 @@ _MOVES_WHEN_CONVERGED = 0.005
 
 def keep_classes(state: State, kept: Index) -> None:
     """Renumber the classes in this order. One that is listed twice is copied, and its members stay with the first."""
-    numbers = np.full(len(state.model.class_shares), -1)
+    # In a shared frame a pose outlives its class, and a local search could not find it again.
+    numbers = np.full(len(state.model.class_shares), 0 if state.problem.shared_frame else -1)
     numbers[kept[::-1]] = np.arange(len(kept))[::-1]
     state.model, state.previous_maps = state.model.of_classes(kept), None
     state.posteriors.renumber(numbers)

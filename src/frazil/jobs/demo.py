@@ -24,7 +24,7 @@ _SYMMETRY, _BOX, _PIXEL_ANGSTROMS, _BFACTOR, _PARTICLES, _SNR = "C3", 80, 2.5, 3
 def demo(*, out: Out = None, seed: Seed = 0, overwrite: Overwrite = False) -> Result:
     """Simulate a made-up specimen, refine it and postprocess it."""
     with running("demo", locals()) as job:
-        job.claim(["specimen.mrc", "map.mrc"], [])
+        job.claim(["specimen.mrc", "map.mrc", "simulate", "refine", "postprocess"], [])
         symmetry = point_group(_SYMMETRY)
         atoms = helix_bundles(symmetry, job.rng)
         values = density_of(atoms, natural_centre(atoms), _BOX, _PIXEL_ANGSTROMS, _BFACTOR)

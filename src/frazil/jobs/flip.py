@@ -16,7 +16,7 @@ from frazil.jobs.results import Result, read_result
 from frazil.maps.resample import mirror
 from frazil.report.figures import fsc_plot, map_slices, view_distribution
 
-_KEPT_FIGURES = ("resolution_angstroms", "particles", "box", "pixel_angstroms", "symmetry", "fsc")
+_KEPT_FIGURES = ("resolution_angstroms", "particles", "box", "pixel_angstroms", "symmetry", "fsc", "class_table")
 _MIRROR_Z = np.diag([1.0, 1.0, -1.0])
 
 

@@ -24,6 +24,7 @@ from frazil.report.figures import Picture
 from frazil.report.page import write_page
 
 _CHECKPOINTS, _REQUEST, _LOCK = "checkpoints", "request.json", ".lock"
+_NUMBERED = "[0-9][0-9][0-9]"
 _NO_EFFECT_ON_RESULT = ("out", "overwrite")
 
 log = logging.getLogger("frazil")
@@ -91,7 +92,7 @@ class Job:
             self._refuse_to_replace_input(name)
         request = {"format_version": FORMAT_VERSION, "options": self._settings, "inputs": self._inputs}
         if (earlier := _unfinished_request(self.folder)) is None:
-            self._refuse_to_replace([SUMMARY, REPORT, _CHECKPOINTS, *names])
+            self._refuse_to_replace([SUMMARY, REPORT, f"{_CHECKPOINTS}/001.npz", *names])
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is not a folder. Choose another with -o.")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -102,7 +103,7 @@ class Job:
                 f"Another job is running in {self.folder}. Wait for it, or choose another with -o."
             ) from error
         self._refuse_to_replace([SUMMARY])
-        saved = list((self.folder / _CHECKPOINTS).glob("[0-9][0-9][0-9].npz"))
+        saved = list((self.folder / _CHECKPOINTS).glob(f"{_NUMBERED}.npz"))
         if earlier == request:
             log.info("Going on with the unfinished job in %s.", self.folder)
             return
@@ -158,8 +159,8 @@ class Job:
         self._remove_old_results()
         for name, draft in self._drafts.items():
             publish(draft, self.folder / name)
-        for path in (self.folder / _CHECKPOINTS).iterdir():
-            if path.suffix in (".npz", ".draft") or path.name == _REQUEST:
+        for pattern in (_REQUEST, f"{_NUMBERED}.npz", f"{_NUMBERED}.draft"):
+            for path in (self.folder / _CHECKPOINTS).glob(pattern):
                 path.unlink()
         with suppress(OSError):
             (self.folder / _CHECKPOINTS).rmdir()
