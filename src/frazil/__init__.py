@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from frazil.covariance.pca import projected_pca
     from frazil.data import InputError
     from frazil.jobs.demo import demo
     from frazil.jobs.flip import flip
@@ -12,8 +13,10 @@ if TYPE_CHECKING:
     from frazil.jobs.reconstruct import reconstruct
     from frazil.jobs.refine import refine
     from frazil.jobs.simulate import simulate
+    from frazil.jobs.variability import variability
 
 __all__ = ["InputError", "demo", "flip", "info", "postprocess", "reconstruct", "refine", "simulate"]
+__all__ += ["projected_pca", "variability"]
 __version__ = "0.1.0"
 
 
@@ -21,7 +24,8 @@ def __getattr__(name: str) -> Any:
     """Jobs are imported on first use, because their libraries take a second to load."""
     if name not in __all__:
         raise AttributeError(f"module 'frazil' has no attribute {name!r}")
-    return getattr(import_module("frazil.data" if name == "InputError" else f"frazil.jobs.{name}"), name)
+    homes = {"InputError": "data", "projected_pca": "covariance.pca"}
+    return getattr(import_module(f"frazil.{homes.get(name, f'jobs.{name}')}"), name)
 
 
 def __dir__() -> list[str]:

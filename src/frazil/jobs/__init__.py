@@ -4,6 +4,7 @@ SYNOPSES = {
     "refine": "Refine particles against a reference to a gold-standard map.",
     "postprocess": "Mask and sharpen a pair of half maps, and measure their resolution.",
     "reconstruct": "Make a map and its halves from particles with known poses.",
+    "variability": "Count the states and find the motions of particles with known poses.",
     "flip": "Write a job's maps and poses in the other hand.",
     "simulate": "Make particle images with known parameters from maps or atomic models.",
     "info": "Say what a file holds and what is wrong with it.",

@@ -1,0 +1,128 @@
+"""The whole method, from posed particles to components, coordinates and states."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from frazil.covariance.components import Components, merged, refine, search
+from frazil.covariance.coordinates import Measurements, measure
+from frazil.covariance.dataset import Dataset
+from frazil.covariance.low_resolution import LowResolution, low_resolution_covariance
+from frazil.covariance.mean import Mean
+from frazil.covariance.mixture import States, find_states
+from frazil.covariance.rank import Validation, validate
+from frazil.covariance.solver import descending_eigenpairs
+from frazil.covariance.subspace import Band, mixed
+from frazil.data import Real
+from frazil.maps.fsc import crossing
+from frazil.maps.resample import resize
+
+_SPARE_COMPONENTS = 2
+_COARSE_PASSES, _FINE_PASSES = 4, 2
+_SEARCH_CYCLES_PER_DIAMETER, _SEARCHED_SIGNAL = 28, 0.85
+_FEWEST_REFINEMENTS, _MOST_REFINEMENTS, _BAND_GROWTH = 2, 4, 1.5
+
+
+@dataclass(frozen=True)
+class Variability:
+    """A particle's map is the mean plus its `coordinates` times the `eigenvolumes`.
+
+    The eigenvolumes are orthogonal, and each is the change for one standard deviation. At rank 0 there is one, the
+    best candidate. `nuisance_deviations` are of contrast, of the angles (radians) and of the shifts (boxes).
+    """
+
+    rank: int
+    eigenvolumes: Real
+    resolution_shells: Real
+    coordinates: Real
+    uncertainties: Real
+    states: States
+    nuisance_deviations: tuple[float, float, float]
+    low_resolution: LowResolution
+    validation: Validation
+    passes: int
+
+    @property
+    def eigenvalues(self) -> Real:
+        return np.square(self.eigenvolumes).sum(axis=(1, 2, 3), dtype=float)
+
+    def path(self, frames: int) -> Real:
+        """Coordinates along the first component, with the others following, so that a curved motion stays curved."""
+        first, reliability = self.coordinates[:, 0], 1 - np.mean(self.uncertainties**2, axis=0)
+        # The coordinates are shrunk by their noise, and the steps are to span the true ones.
+        steps = np.linspace(*np.quantile(first, [0.02, 0.98]), frames)
+        weights = np.stack([np.exp(-0.5 * ((first - step) / (0.3 * first.std() + 1e-12)) ** 2) for step in steps])
+        others = weights @ self.coordinates[:, 1:] / (weights.sum(axis=1, keepdims=True) + 1e-30)
+        return np.column_stack([steps, others / np.maximum(reliability[1:], 0.2)])
+
+
+def _search_shell(data: Dataset, mean: Mean) -> int:
+    """The search stops where a motion would have shown most of its signal, and well short of a large box's edge."""
+    signal = np.cumsum(mean.snr * np.arange(len(mean.snr)))
+    enough = int(np.searchsorted(signal, _SEARCHED_SIGNAL * signal[-1]))
+    return min(max(enough, 10), round(_SEARCH_CYCLES_PER_DIAMETER / data.diameter_boxes), mean.last_shell)
+
+
+def _carried_up(band: Band, mask: Real, validation: Validation, rank: int) -> tuple[Components, int]:
+    """Refine on all particles, widening the band until it holds the components. Also returns the passes made."""
+    volumes, variances = merged(band, validation, max(rank, 1))
+    if not rank:
+        return refine(band, volumes, variances), 1
+    reach = float(band.last_shell)
+    for passes in range(1, _MOST_REFINEMENTS + 1):
+        wanted = min(max(math.ceil(_BAND_GROWTH * reach), 6), band.mean.last_shell)
+        if passes > _FEWEST_REFINEMENTS and (wanted <= band.last_shell or reach < band.last_shell - 1):
+            return components, passes - 1  # noqa: F821
+        band = Band(band.data, band.mean, mask, wanted)
+        components = refine(band, volumes, variances)
+        volumes, variances, reach = components.volumes, components.variances, max(map(crossing, components.fsc))
+    return components, _MOST_REFINEMENTS
+
+
+def _on_principal_axes(components: Components, measured: Measurements) -> tuple[Real, Measurements]:
+    """The weights that make orthogonal volumes of the components, and positions of unit covariance along those."""
+    centre, covariance = measured.spread()
+    root = np.linalg.cholesky(covariance)
+    flat = components.volumes.reshape(len(root), -1)
+    weights = root @ descending_eigenpairs(root.T @ (flat @ flat.T) @ root)[1]
+    # An eigenvector has no sign of its own. Positive coordinates are to add density where the change is greatest.
+    weights *= [1 if np.max(values) >= -np.min(values) else -1 for values in mixed(weights, flat)]
+    return weights, measured.transformed(np.linalg.inv(weights), centre)
+
+
+def _nuisance_deviations(components: Components) -> tuple[float, float, float]:
+    """The angle is the whole turn's, and the shift is the length of the part that an image shows."""
+    variances = np.diag(components.nuisance_covariance) / components.band.nuisance_norms**2
+    return math.sqrt(variances[0]), math.sqrt(variances[1:4].sum()), math.sqrt(variances[4:].sum() * 2 / 3)
+
+
+def analyse(data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np.random.Generator) -> Variability:
+    fine = Band(data, mean, mask, _search_shell(data, mean))
+    coarse = Band(data, mean, mask, max(round(fine.last_shell / _BAND_GROWTH), min(fine.last_shell, 8)))
+    count = most_components + _SPARE_COMPONENTS
+    low_resolution = low_resolution_covariance(coarse, count // 2)
+    bands = [coarse] * _COARSE_PASSES + [fine] * _FINE_PASSES
+    found = [search(bands, low_resolution.leading[half], count, half, rng) for half in (0, 1)]
+    validation = validate(fine, [volumes for volumes, _ in found], [variances for _, variances in found], rng)
+    rank = min(validation.rank, most_components)
+
+    components, refinements = _carried_up(fine, mask, validation, rank)
+    weights, measured = _on_principal_axes(components, measure(components))
+    order = len(data.symmetry)
+    one_copy_each = np.arange(0, len(data), order) + rng.integers(order, size=len(data) // order)
+    states = find_states(measured, one_copy_each, rng) if rank else States.single(len(data), 1)
+    eigenvolumes = np.stack([resize(values, len(mask)) for values in mixed(weights, components.volumes)])
+    # Each eigenvolume is credited with the FSC of the components that it is made of.
+    curves = np.square(weights).T @ components.fsc / np.square(weights).sum(axis=0)[:, None]
+    return Variability(
+        rank,
+        eigenvolumes,
+        np.array([crossing(curve) for curve in curves]),
+        *measured.posterior(),
+        states,
+        _nuisance_deviations(components),
+        low_resolution,
+        validation,
+        passes=3 + 1 + len(bands) + 1 + refinements + 1,
+    )

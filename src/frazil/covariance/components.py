@@ -1,0 +1,97 @@
+"""From the low-resolution eigenvolumes to the leading ones at all the resolution that the data hold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from frazil.compute.progress import stage
+from frazil.compute.threads import parallel_map
+from frazil.covariance.denoise import denoised, half_ssnr
+from frazil.covariance.rank import Validation
+from frazil.covariance.solver import descending_eigenpairs, semidefinite
+from frazil.covariance.subspace import NUISANCES, Band, Moments, Subspace, free_prior, mixed, power_step, principal_axes
+from frazil.data import Real
+from frazil.maps import fourier
+from frazil.maps.fsc import fsc
+
+# A candidate is filtered as if it had this SNR per image at least. Fainter ones could not be found anyway.
+_FAINTEST = 0.5
+
+
+def _next_basis(band: Band, products: Real, moments: Moments, covariance: Real) -> tuple[Real, Real]:
+    """The weights that make an orthonormal basis of the `products`, the strongest first, and its variances."""
+    variances, axes = principal_axes(covariance)
+    weights = np.linalg.pinv(moments.mean_information[NUISANCES:, NUISANCES:]) @ axes
+    return weights @ band.orthonormaliser(mixed(weights, products)), np.maximum(variances, 0)
+
+
+@stage("search")
+def search(bands: list[Band], start: Real, count: int, half: int, rng: np.random.Generator) -> tuple[Real, Real]:
+    """One half set's candidates and their variances, after a pass in each band.
+
+    Random volumes make up the `count`. They grow into whatever is too small to show at low resolution.
+    """
+    band = bands[0]
+    spare = rng.standard_normal((count - len(start), *band.mask.shape), np.float32)
+    volumes = np.concatenate([band.resized(start), spare]) * band.mask
+    volumes, variances = mixed(band.orthonormaliser(volumes), volumes), np.zeros(count)
+    for band in bands:
+        moments = Moments(free_prior(variances))
+        ssnr = band.expected_ssnr(np.maximum(variances, _FAINTEST), len(band.data.copies_by_half[half]))
+        subspace = Subspace(band, band.resized(volumes), moments.prior)
+        products = power_step("Search", subspace, half, moments, ssnr) * band.mask
+        weights, variances = _next_basis(band, products, moments, moments.solve()[0])
+        volumes = mixed(weights, products)
+    return volumes, variances
+
+
+def merged(band: Band, validation: Validation, count: int) -> tuple[Real, Real]:
+    """The leading eigenvolumes and variances of the mean of the two half sets' covariances."""
+    deviations = np.sqrt(np.maximum(validation.variances[:count], 1e-2) / 2).astype(np.float32)
+    factors = np.concatenate(validation.volumes[:, :count] * deviations[:, None, None, None])
+    variances, axes = descending_eigenpairs(band.gram(factors))
+    return mixed(axes[:, :count] / np.sqrt(variances[:count]), factors), variances[:count]
+
+
+@dataclass(frozen=True)
+class Components:
+    """`volumes` come from all particles, and `by_half` (halves, components, z, y, x) from one half set each.
+
+    `nuisance_covariance` is what is left of contrast and pose once the part that follows the components is theirs.
+    """
+
+    band: Band
+    volumes: Real
+    by_half: Real
+    variances: Real
+    fsc: Real
+    nuisance_covariance: Real
+
+
+@stage("eigenvolumes")
+def refine(band: Band, volumes: Real, variances: Real) -> Components:
+    """One pass over all particles, with each component's prior taken from the halves of its own update."""
+    moments = Moments(free_prior(variances))
+    guess = band.expected_ssnr(np.maximum(variances, _FAINTEST), len(band.data))
+    subspace = Subspace(band, band.resized(volumes), moments.prior)
+    products = [power_step("Eigenvolumes", subspace, half, moments, guess) for half in (0, 1)]
+    del subspace
+    covariance, _ = moments.solve()
+    # Free nuisances hide the part of a component that looks like contrast or like a move of the whole molecule.
+    # It shows as their covariance with the component.
+    shared = covariance[:NUISANCES, NUISANCES:]
+    hidden = mixed(shared @ moments.mean_information[NUISANCES:, NUISANCES:], band.nuisances)
+
+    def regularise(k: int) -> tuple[Real, Real]:
+        unfiltered = [fourier.inverse(fourier.filtered(fourier.transform(p[k]), 1 + 1 / guess[k])) for p in products]
+        first, second = unfiltered[0] + hidden[k], unfiltered[1] + hidden[k]
+        curve = fsc(first * band.mask, second * band.mask)[: band.last_shell + 1]
+        estimates = ((first + second) / 2, 2), (first, 1), (second, 1)
+        return np.stack([denoised(values, n * half_ssnr(curve), band.mask) for values, n in estimates]), curve
+
+    estimates, curves = map(np.stack, zip(*parallel_map(regularise, range(len(volumes))), strict=True))
+    weights, variances = _next_basis(band, estimates[:, 0], moments, covariance)
+    followed = shared @ np.linalg.solve(semidefinite(covariance[NUISANCES:, NUISANCES:], _FAINTEST / 5), shared.T)
+    left = semidefinite(covariance[:NUISANCES, :NUISANCES] - followed)
+    estimates = mixed(weights, estimates)
+    return Components(band, estimates[:, 0], estimates[:, 1:].swapaxes(0, 1), variances, curves, left)

@@ -1,0 +1,59 @@
+"""Where each particle lies along the components, and how well its image says so."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from frazil.compute.progress import stage
+from frazil.covariance.components import Components
+from frazil.covariance.dataset import Batch
+from frazil.covariance.solver import semidefinite
+from frazil.covariance.subspace import NUISANCES, Subspace
+from frazil.data import Index, Real
+
+_LEAST_VARIANCE = 1e-2
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """Unbiased `positions` (copies, components), and the covariance of each one's `errors`."""
+
+    positions: Real
+    errors: Real
+
+    def transformed(self, matrix: Real, origin: Real) -> "Measurements":
+        return Measurements((self.positions - origin) @ matrix.T, matrix @ self.errors @ matrix.T)
+
+    def spread(self) -> tuple[Real, Real]:
+        """The mean and covariance of the true positions. Images that say little count little."""
+        sizes = np.trace(self.errors, axis1=1, axis2=2)
+        weights = (np.median(sizes) / np.maximum(sizes, np.median(sizes))) ** 2
+        centre = np.average(self.positions, axis=0, weights=weights)
+        scatter = np.atleast_2d(np.cov(self.positions.T, aweights=weights))
+        return centre, semidefinite(scatter - np.average(self.errors, axis=0, weights=weights), _LEAST_VARIANCE)
+
+    def posterior(self) -> tuple[Real, Real]:
+        """Each copy's mean and standard deviations under a standard normal prior."""
+        gains = np.linalg.inv(self.errors + np.eye(self.positions.shape[1]))
+        return (gains @ self.positions[:, :, None])[:, :, 0], np.sqrt(np.einsum("nij,nji->ni", gains, self.errors))
+
+
+@stage("coordinates")
+def measure(components: Components) -> Measurements:
+    """One pass. Each half set is measured on the other's volumes, or its own noise would seem to be signal."""
+    band, count = components.band, len(components.volumes)
+    prior = linalg.block_diag(components.nuisance_covariance, np.zeros((count, count)))
+    positions, errors = np.empty((len(band.data), count)), np.empty((len(band.data), count, count))
+    for half, copies in enumerate(band.data.copies_by_half):
+        subspace = Subspace(band, components.by_half[1 - half], prior)
+
+        def work(batch: Batch, subspace: Subspace = subspace) -> tuple[Index, Real, Real]:
+            fit = subspace.fit(batch)
+            error = np.linalg.inv(fit.information[:, NUISANCES:, NUISANCES:] + 1e-6 * np.eye(count))
+            return batch.copies, (error @ fit.scores[:, NUISANCES:, None])[:, :, 0], error
+
+        for results in band.data.visit("Coordinates", copies, band.last_shell, work):
+            for rows, position, error in results:
+                positions[rows], errors[rows] = position, error
+    return Measurements(positions, errors)

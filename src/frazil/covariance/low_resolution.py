@@ -1,0 +1,164 @@
+"""Singer and Katsevich's least-squares covariance, in their basis of shells times spherical harmonics.
+
+A slice takes each shell to one ring of the image, on which the CTF and the noise are all but constant. So the normal
+equations fall apart into one system for each pair of blocks, whatever the CTFs and the views.
+"""
+
+import itertools
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import fft
+from scipy.spatial.transform import Rotation
+
+from frazil.compute.progress import stage
+from frazil.compute.threads import parallel_map
+from frazil.covariance import harmonics
+from frazil.covariance.dataset import Batch
+from frazil.covariance.even_views import EvenViews
+from frazil.covariance.solver import backproject, covariance_transform, solve
+from frazil.covariance.subspace import Band, Subspace, free_prior
+from frazil.data import Complex, Index, Real
+from frazil.imaging.plane import Plane
+from frazil.maps import fourier
+
+_HIGHEST_DEGREE, _MOST_SHELLS = 12, 8
+_VIEWS = 300
+_RIDGE, _TOLERANCE, _MOST_STEPS = 0.05, 0.02, 30
+
+
+def hemisphere(count: int) -> Real:
+    """Rotations whose viewing directions spiral evenly over the upper half of the sphere."""
+    steps = np.arange(count)
+    angles = np.stack([steps * np.pi * (3 - np.sqrt(5)), np.arccos((steps + 0.5) / count)], axis=1)
+    return Rotation.from_euler("ZY", angles).as_matrix()
+
+
+def _spans(sizes: list[int]) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
+
+
+class HarmonicBasis:
+    """Block b holds the harmonics of `tops[b]` on `shells[b]`. Images are filed under the nearest of the `views`."""
+
+    def __init__(self, shells: list[int], tops: list[int], views: Real) -> None:
+        self.shells, self.tops, self.views = shells, tops, views
+        self.projections = [harmonics.slice_matrices(top, views).astype(np.float32) for top in tops]
+        self.in_image = _spans([matrices.shape[1] for matrices in self.projections])
+        self.in_volume = _spans([matrices.shape[2] for matrices in self.projections])
+
+    @classmethod
+    def for_particle(cls, plane: Plane, diameter_boxes: float) -> "HarmonicBasis":
+        """On shell s a particle has degrees up to π s times its diameter, and little power in the last fifth."""
+        shells, tops = [], []
+        for shell in range(1, min(_MOST_SHELLS, plane.last_shell) + 1):
+            needed = round(0.8 * np.pi * shell * diameter_boxes)
+            if needed <= _HIGHEST_DEGREE + 1:
+                top = min(needed + 1, _HIGHEST_DEGREE, int(plane.shell_sizes[shell]) - 1)
+                shells, tops = [*shells, shell, shell], [*tops, top - 1, top]
+        return cls(shells, tops, hemisphere(_VIEWS))
+
+    def ring_coefficients(self, spectra: Complex, plane: Plane, rotations: Real) -> tuple[Index, Real]:
+        """Each image's view, and its circular harmonics in that view's frame. White noise stays white."""
+        cosines = rotations[:, :, 2] @ self.views[:, :, 2].T
+        views = np.abs(cosines).argmax(axis=1)
+        mirrored = cosines[np.arange(len(views)), views] < 0
+        x, y, _ = np.einsum("nij,ni->jn", self.views[views], rotations[:, :, 0])
+        blocks = []
+        for shell, top in zip(self.shells, self.tops, strict=True):
+            ring = slice(*plane.shell_edges[shell : shell + 2])
+            waves = harmonics.on_circle(top, np.arctan2(plane.ky[ring], plane.kx[ring]))
+            left, _, right = np.linalg.svd(waves, full_matrices=False)
+            part = spectra[:, ring].imag if top % 2 else spectra[:, ring].real
+            blocks.append(harmonics.turned(part @ (left @ right), np.arctan2(y, x), mirrored))
+        return views, np.concatenate(blocks, axis=1)
+
+    def volumes(self, coefficients: Real, size: int) -> Real:
+        """(volumes, harmonics) -> (volumes, z, y, x)."""
+        spectra = np.zeros((len(coefficients), size, size, size // 2 + 1), np.complex64)
+        for shell, top, span in zip(self.shells, self.tops, self.in_volume, strict=True):
+            z, y, x = np.nonzero(fourier.shells(spectra.shape[1:]) == shell)
+            directions = (np.stack([x, y, z], axis=1) + size // 2) % size - size // 2
+            spectra[:, z, y, x] += 1j ** (top % 2) * coefficients[:, span] @ harmonics.on_sphere(top, directions).T
+        return np.stack([fft.fftshift(fourier.inverse(spectrum)) for spectrum in spectra])
+
+
+class NormalEquations:
+    """Sums over images, by view, for coefficients = gain of the block x P x volume + noise of variance 1."""
+
+    def __init__(self, basis: HarmonicBasis) -> None:
+        self.basis = basis
+        self.weights = np.zeros((len(basis.views), len(basis.tops), len(basis.tops)), np.float32)
+        self.scatter = np.zeros((len(basis.views), basis.in_image[-1].stop, basis.in_image[-1].stop), np.float32)
+
+    def add(self, views: Index, coefficients: Real, gains: Real) -> None:
+        """`gains` is (images, blocks)."""
+        each = gains.repeat(np.add(self.basis.tops, 1), axis=1)
+        for view in np.unique(views):
+            own = views == view
+            weighted, powers = each[own] * coefficients[own], gains[own] ** 2
+            self.scatter[view] += weighted.T @ weighted - np.diag(np.square(each[own]).sum(axis=0))
+            self.weights[view] += powers.T @ powers
+
+
+def least_squares_covariances(equations: list[NormalEquations], ridge: float, tolerance: float) -> Real:
+    """Σ for each set of equations. `ridge` is relative to a block's summed weight.
+
+    The limit of even views, which can be inverted exactly, preconditions the operator of the actual ones.
+    """
+    basis = equations[0].basis
+    covariances = np.zeros((len(equations), basis.in_volume[-1].stop, basis.in_volume[-1].stop))
+
+    def solve_block(pair: tuple[int, int]) -> None:
+        a, b = pair
+        left, right, limit = basis.projections[a], basis.projections[b], EvenViews(basis.tops[a], basis.tops[b])
+        preconditioner = partial(limit.apply, limit.inverse_couplings(ridge))
+        for covariance, sums in zip(covariances, equations, strict=True):
+            total = sums.weights[:, a, b].sum() + np.float32(1e-20)
+            transform = covariance_transform(left, right, sums.weights[:, a, b] / total)
+            target = backproject(left, sums.scatter[:, basis.in_image[a], basis.in_image[b]], right) / total
+            block, _ = solve(transform, target, preconditioner, ridge, tolerance, _MOST_STEPS)
+            covariance[basis.in_volume[a], basis.in_volume[b]] = block
+            covariance[basis.in_volume[b], basis.in_volume[a]] = block.T
+
+    parallel_map(solve_block, itertools.combinations_with_replacement(range(len(basis.tops)), 2))
+    return covariances
+
+
+@dataclass(frozen=True)
+class LowResolution:
+    """Eigenvalues, as SNR per image, of the covariance and of its error, which the halves' difference shows.
+
+    `leading` is (halves, components, z, y, x): each half set's own first eigenvolumes.
+    """
+
+    last_shell: int
+    eigenvalues: Real
+    noise_eigenvalues: Real
+    leading: Real
+
+
+@stage("least squares")
+def low_resolution_covariance(band: Band, count: int) -> LowResolution:
+    """One pass. The nuisances are fitted on all of `band`, and removed from each image."""
+    data, plane = band.data, band.data.spectra.plane.up_to(band.last_shell)
+    basis = HarmonicBasis.for_particle(plane, data.diameter_boxes)
+    nuisances = Subspace(band, band.nuisances[:0], free_prior(np.zeros(0)))
+    typical_gains = np.sqrt(band.mean.transfer_power[basis.shells]) + 1e-30
+
+    def work(batch: Batch) -> tuple[Index, Real, Real]:
+        fit = nuisances.fit(batch)
+        residuals = (fit.residuals()[:, None].astype(np.float32) @ fit.rows)[:, 0].view(np.complex64)
+        gains = (plane.shell_sums(batch.images.transfer) / np.sqrt(plane.shell_sizes))[:, basis.shells]
+        return *basis.ring_coefficients(residuals, plane, batch.poses["rotation"]), gains / typical_gains
+
+    equations = [NormalEquations(basis), NormalEquations(basis)]
+    for sums, copies in zip(equations, data.copies_by_half, strict=True):
+        for results in data.visit("Covariance", copies, band.last_shell, work):
+            sums.add(*map(np.concatenate, zip(*results, strict=True)))
+    first, second = least_squares_covariances(equations, _RIDGE, _TOLERANCE)
+    units = np.repeat(typical_gains, [span.stop - span.start for span in basis.in_volume])
+    leading = [np.linalg.eigh(half)[1][:, ::-1][:, :count].T / units for half in (first, second)]
+    spectrum, noise = np.linalg.eigvalsh([first + second, first - second])[:, ::-1] / 2
+    return LowResolution(basis.shells[-1], spectrum, noise, np.stack([basis.volumes(v, band.size) for v in leading]))

@@ -1,0 +1,94 @@
+"""The least-squares mean, and with it each group's noise spectrum and scale."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from frazil.compute.progress import stage
+from frazil.covariance.dataset import Batch, Dataset
+from frazil.data import Index, Poses, Real
+from frazil.imaging.backprojection import Backprojection
+from frazil.imaging.grid import Grid
+from frazil.imaging.noise import fitted_scales, initial_noise, residual_noise
+from frazil.imaging.projection import Projector
+from frazil.imaging.spectra import Spectra
+from frazil.imaging.symmetry import Symmetry
+from frazil.maps.fourier import low_pass
+from frazil.maps.fsc import crossing, fsc
+from frazil.maps.masks import diameter_boxes, solvent_level, sphere_mask
+
+_OUTLINE_SHELLS = 12
+
+
+@dataclass(frozen=True)
+class Mean:
+    """Per shell, and for an average whitened image: `snr` is the mean's power, and `transfer_power` the transfer's."""
+
+    values: Real
+    fsc: Real
+    snr: Real
+    transfer_power: Real
+
+    @property
+    def last_shell(self) -> int:
+        """Past this there is no mean to speak of, and so no variation either."""
+        return min(max(int(crossing(self.fsc, running=3)) + 2, 6), len(self.snr) - 1)
+
+
+def _originals(data: Dataset, half: int) -> Index:
+    copies = data.copies_by_half[half]
+    return copies[copies % len(data.symmetry) == 0]
+
+
+def _reconstruct(data: Dataset) -> tuple[Real, Real]:
+    """The map, under a prior that the FSC of its halves sets, and that FSC."""
+    plane = data.spectra.plane
+    sums = Backprojection(Grid.of(plane.box, data.oversampling), plane.last_shell, halves=2, classes=1)
+    for half in (0, 1):
+        for batches in data.visit("Mean", _originals(data, half), plane.last_shell, lambda batch: batch):
+            sums.add([(half, batch.images, batch.poses) for batch in batches])
+    sums.complete(data.symmetry)
+    weights = sums.shell_weights()[:, 0].mean(axis=0)
+    sphere = sphere_mask((plane.box,) * 3, data.diameter_boxes)
+
+    def solve(shares: Real, noise_to_signal: Real | float) -> Real:
+        values = sums.solve(0, np.outer(shares, np.ones_like(weights)), weights * noise_to_signal)
+        return (values - np.float32(solvent_level(values))) * sphere
+
+    curve = fsc(*(solve(shares, 0.01) for shares in np.eye(2)))[: len(weights)]
+    return solve(np.ones(2), 1 / np.clip(curve, 1e-3, 0.9999) - 1), curve
+
+
+def _compare(data: Dataset, values: Real) -> Real:
+    """Re(x̄p), |p|² and the transfer's power, (3, groups, shells), for images x and the map's predictions p."""
+    projector, plane = Projector(values[None], data.oversampling), data.spectra.plane
+
+    def compare(batch: Batch) -> tuple[Index, Real]:
+        fit = projector.compare(batch.poses, batch.images, plane)
+        terms = np.stack([fit.cross, fit.power, plane.shell_sums(batch.images.transfer**2)], axis=1)
+        return data.spectra.groups[data.particles_of(batch.copies)], terms
+
+    sums = np.zeros((len(data.scales), 3, plane.last_shell + 1))
+    for results in data.visit("Noise", np.append(_originals(data, 0), _originals(data, 1)), plane.last_shell, compare):
+        for groups, terms in results:
+            np.add.at(sums, groups, terms)
+    return sums.transpose(1, 0, 2)
+
+
+@stage("mean")
+def estimate_mean(
+    spectra: Spectra, poses: Poses, halves: Index, symmetry: Symmetry, diameter: float | None
+) -> tuple[Dataset, Mean]:
+    """Three passes: a first map, the noise that it leaves, and the map under that noise. `diameter` is in boxes."""
+    noise = initial_noise(spectra)
+    data = Dataset(spectra, poses, halves, symmetry, noise, np.ones(len(noise)), diameter or 1.0)
+    first, _ = _reconstruct(data)
+    cross, power, transfer_power = _compare(data, first)
+    data = replace(
+        data,
+        noise_power=residual_noise(spectra, np.arange(len(spectra)), noise, cross, power),
+        scales=fitted_scales(data.scales, cross, power),
+        diameter_boxes=diameter or max(diameter_boxes(low_pass(first, _OUTLINE_SHELLS)), 0.2),
+    )
+    reweighting = noise / data.noise_power * data.scales[:, None] ** 2 / len(spectra)
+    return data, Mean(*_reconstruct(data), (power * reweighting).sum(0), (transfer_power * reweighting).sum(0))

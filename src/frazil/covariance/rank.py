@@ -1,0 +1,68 @@
+"""Which components are real: those that one half set finds and the other confirms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from frazil.compute.progress import stage
+from frazil.covariance.solver import descending_eigenpairs
+from frazil.covariance.subspace import LOTS, NUISANCES, Band, Moments, Subspace, free_prior, mixed, sweep
+from frazil.data import Real
+from frazil.maps import fourier
+
+_DECOYS = 4
+_DRAWS, _DEVIATIONS = 200, 4.0
+# A spectrum per micrograph describes the noise to a few percent, however many particles there are.
+_NOISE_MODEL_ERROR = 0.05
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`variances` are the candidates' on the other half set, descending, as SNR per image.
+
+    `edges` is what noise alone could reach in each place. `volumes` is (halves, candidates, z, y, x), in that order.
+    """
+
+    variances: Real
+    edges: Real
+    volumes: Real
+
+    @property
+    def rank(self) -> int:
+        return int(np.argmin(np.append(self.variances > self.edges, False)))
+
+
+def _decoys(band: Band, like: Real, rng: np.random.Generator) -> Real:
+    """Random volumes in the mask with the spectra of given ones. Any variance along them is misjudged noise."""
+
+    def scrambled(values: Real) -> Real:
+        white = fourier.transform(rng.standard_normal(values.shape, np.float32))
+        spectrum = fourier.transform(values)
+        gains = np.sqrt(fourier.cross_power(spectrum, spectrum) / fourier.cross_power(white, white))
+        return fourier.inverse(fourier.filtered(white, gains)) * band.mask
+
+    return np.stack([scrambled(like[place % len(like)]) for place in range(_DECOYS)])
+
+
+@stage("rank")
+def validate(band: Band, candidates: list[Real], variances: list[Real], rng: np.random.Generator) -> Validation:
+    """One pass, in which each half set's candidates meet the other's images, whose noise they cannot have fitted."""
+    count = len(variances[0])
+    own = slice(NUISANCES, NUISANCES + count)
+    held_out, volumes, levels, peaks = [], [], [], []
+    for half in (0, 1):
+        tried = np.concatenate([candidates[half], _decoys(band, candidates[half], rng)])
+        tried = mixed(band.orthonormaliser(tried), tried)
+        moments = Moments(free_prior(np.append(variances[half], np.zeros(_DECOYS))))
+        sweep("Rank", Subspace(band, tried, moments.prior), 1 - half, moments)
+        covariance, errors = moments.solve()
+        values, axes = descending_eigenpairs(covariance[own, own])
+        held_out.append(values)
+        volumes.append(mixed(axes, tried[:count]))
+        levels.append(np.diag(covariance)[own.stop :].mean())
+        # Each draw is the difference of two random halves of the lots: a covariance with the noise and no signal.
+        draws = np.tensordot(rng.choice([-1.0, 1.0], (_DRAWS, LOTS)), axes.T @ errors[:, own, own] @ axes, 1)
+        peaks.append([np.linalg.eigvalsh(draws[:, place:, place:])[:, -1] for place in range(count)])
+    bulk = np.mean(peaks, axis=0)
+    edges = max(np.mean(levels), 0) + _NOISE_MODEL_ERROR + bulk.mean(axis=1) + _DEVIATIONS * bulk.std(axis=1)
+    return Validation(np.mean(held_out, axis=0), edges, np.stack(volumes))

@@ -1,0 +1,240 @@
+"""The covariance inside the span of a few volumes, and the step that turns them towards its leading eigenvolumes.
+
+An image, less the mean, is modelled as a mix of slices of the volumes plus white noise. The first seven volumes are
+nuisances: the mean itself (contrast), and its derivatives by rotation and by shift (errors in the pose).
+Volumes are scaled to a power of 1 in an average whitened image, so a variance is a signal-to-noise ratio per image.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import fft, linalg
+
+from frazil.covariance.dataset import Batch, Dataset
+from frazil.covariance.mean import Mean
+from frazil.covariance.solver import descending_eigenpairs
+from frazil.data import Index, Real
+from frazil.imaging.backprojection import Backprojection, Insertion
+from frazil.imaging.grid import Grid
+from frazil.imaging.observations import Observations
+from frazil.imaging.projection import Projector
+from frazil.imaging.symmetry import point_group
+from frazil.maps import fourier
+from frazil.maps.masks import solvent_level
+from frazil.maps.resample import linear_resize, resize
+
+NUISANCES = 7
+LOTS = 48
+# So wide a prior that nothing along a nuisance is taken for a change of structure.
+_FREE_VARIANCE = 1e3
+
+
+def nuisance_volumes(values: Real) -> Real:
+    """A map, its derivatives by turns about x, y and z (radians), and by shifts along them (boxes)."""
+    size, spectrum = len(values), fourier.transform(values)
+    slopes = 2j * np.pi * fft.fftfreq(size, 1 / size) * (2 * np.arange(size) != size)
+    along = slopes[: size // 2 + 1], slopes[:, None], slopes[:, None, None]
+    dx, dy, dz = (fourier.inverse(spectrum * slope.astype(np.complex64)) for slope in along)
+    x = (np.arange(size, dtype=np.float32) - size // 2) / size
+    y, z = x[:, None], x[:, None, None]
+    return np.stack([values, y * dz - z * dy, z * dx - x * dz, x * dy - y * dx, dx, dy, dz])
+
+
+def mixed(weights: Real, volumes: Real) -> Real:
+    """A new volume for each column of `weights`."""
+    return np.tensordot(weights.T.astype(np.float32), volumes, 1)
+
+
+def free_prior(variances: Real) -> Real:
+    """The covariance of free nuisances and independent components."""
+    return np.diag(np.append(np.full(NUISANCES, _FREE_VARIANCE), variances))
+
+
+class Band:
+    """The frequencies up to a shell: their grid, the nuisances and the mask on it, and the images' metric."""
+
+    def __init__(self, data: Dataset, mean: Mean, mask: Real, last_shell: int) -> None:
+        self.data, self.mean, self.last_shell = data, mean, last_shell
+        self.size = data.voxels_for(last_shell)
+        self.mask = linear_resize(mask, self.size)
+        shells = fourier.shells((self.size, self.size, self.size // 2 + 1))
+        self._inside = shells <= last_shell
+        multiplicity = np.where(np.arange(shells.shape[2]), 2.0, 1.0) * np.ones(shells.shape)
+        shells, multiplicity = shells[self._inside], multiplicity[self._inside]
+        per_voxel = mean.transfer_power[shells] / np.bincount(shells, multiplicity)[shells]
+        self._amplitudes = np.sqrt(multiplicity * per_voxel).astype(np.float32)
+        nuisances = nuisance_volumes(resize(mean.values, self.size))
+        self.nuisance_norms = np.maximum(np.linalg.norm(self._as_seen(nuisances), axis=1), np.float32(1e-12))
+        self.nuisances = nuisances / self.nuisance_norms[:, None, None, None]
+
+    def _as_seen(self, volumes: Real) -> Real:
+        """Vectors whose dot products are those of the volumes' whitened images, on average over even views."""
+        return np.stack([(fourier.transform(v)[self._inside] * self._amplitudes).view(np.float32) for v in volumes])
+
+    @cached_property
+    def _nuisance_axes(self) -> Real:
+        return np.linalg.qr(self._as_seen(self.nuisances).T)[0]
+
+    def resized(self, volumes: Real) -> Real:
+        return np.stack([resize(values, self.size) for values in volumes])
+
+    def gram(self, volumes: Real) -> Real:
+        """The volumes' products in the images' metric, less all that the nuisances can mimic."""
+        seen = self._as_seen(volumes)
+        beside = (seen - seen @ self._nuisance_axes @ self._nuisance_axes.T).astype(float)
+        return beside @ beside.T
+
+    def orthonormaliser(self, volumes: Real) -> Real:
+        """The weights with which `mixed` does Gram-Schmidt."""
+        gram = self.gram(volumes)
+        lower = np.linalg.cholesky(gram + np.diag(1e-6 * np.diag(gram) + 1e-30))
+        return linalg.solve_triangular(lower, np.eye(len(gram)), lower=True).T
+
+    def expected_ssnr(self, variances: Real, copies: int) -> Real:
+        """A guess, (components, shells), at the SSNR of components that are estimated from so many images.
+
+        Differences between maps are taken to have the mean's spectrum, tilted towards fine detail as a motion's is.
+        """
+        shells = np.maximum(np.arange(self.last_shell + 1), 1)
+        spectrum = self.mean.snr[shells] * shells + 1e-30
+        unknowns = (4 * np.pi * shells**2 + 1) * self.mask.mean()
+        known_share = variances / (1 + variances)
+        return np.maximum(np.outer(copies * variances * known_share, spectrum / spectrum.sum() / unknowns), 1e-3)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A batch against the volumes B, under a prior covariance Σ, so that an image r has covariance C = I + B Σ Bᵀ.
+
+    `rows` is (images, volumes + 1, floats): B's slices, then r. `scores` is Bᵀ C⁻¹ r and `information` is Bᵀ C⁻¹ B.
+    """
+
+    batch: Batch
+    prior: Real
+    rows: Real
+    scores: Real
+    information: Real
+
+    def residuals(self) -> Real:
+        """C⁻¹ r as weights on `rows`: what is left of each image after its posterior mean."""
+        return np.concatenate([-self.scores @ self.prior, np.ones((len(self.scores), 1))], axis=1)
+
+    def pseudo_images(self) -> Insertion:
+        """For each component, images whose reconstruction is the covariance times that component.
+
+        This is the EM step of probabilistic PCA with the share of the noise taken out, which makes it Fisher
+        scoring: weak components then converge in a few steps rather than hundreds.
+        """
+        count, size = self.scores.shape
+        explained = (self.information @ self.prior)[:, NUISANCES:]
+        weights = self.scores[:, NUISANCES:, None] * self.residuals()[:, None]
+        weights[:, :, :size] += explained - np.eye(size)[NUISANCES:]
+        weights[:, :, NUISANCES:size] += explained[:, :, NUISANCES:]
+        spectra = np.empty((size - NUISANCES, count, self.rows.shape[2]), np.float32)
+        np.matmul(weights.astype(np.float32), self.rows, out=spectra.transpose(1, 0, 2))
+        images, poses = self.batch.images, _for_each_class(self.batch.poses, len(spectra))
+        flat = spectra.view(np.complex64).reshape(len(poses), -1)
+        return 0, Observations(images.plane, flat, np.tile(images.transfer, (len(spectra), 1))), poses
+
+
+def _for_each_class(poses: np.ndarray, classes: int) -> np.ndarray:
+    repeated = np.tile(poses, classes)
+    repeated["image"] = np.arange(len(repeated))
+    repeated["class_index"] = repeated["image"] // len(poses)
+    return repeated
+
+
+class Subspace:
+    """The nuisances and some components, ready to be fitted to images."""
+
+    def __init__(self, band: Band, components: Real, prior: Real) -> None:
+        self.band, self.prior = band, prior
+        self._projector = Projector(np.concatenate([band.nuisances, components]), band.data.oversampling)
+
+    def fit(self, batch: Batch) -> Fit:
+        size, images = len(self.prior), batch.images
+        slices = self._projector.slices(_for_each_class(batch.poses, size), images.plane)
+        rows = np.empty((size + 1, len(batch.poses), 2 * len(images.plane)), np.float32)
+        np.multiply(slices.view(np.float32).reshape(rows[:-1].shape), images.transfer.repeat(2, axis=1), out=rows[:-1])
+        rows[-1] = images.spectra.view(np.float32) - self.band.nuisance_norms[0] * rows[0]
+        rows = rows.transpose(1, 0, 2)
+        products = (rows[:, :-1] @ rows.transpose(0, 2, 1)).astype(float)
+        weighted = np.linalg.solve(np.eye(size) + products[:, :, :-1] @ self.prior, products)
+        return Fit(batch, self.prior, rows, weighted[:, :, -1], weighted[:, :, :-1])
+
+
+class Moments:
+    """The slides' normal equations for the mean and covariance of the coefficients, with images weighted by C⁻¹.
+
+    The right side is kept apart for each of a few lots of particles, which shows how much of it is chance.
+    """
+
+    def __init__(self, prior: Real) -> None:
+        size = len(prior)
+        self.prior = prior
+        self._score_sum, self._information_sum = np.zeros(size), np.zeros(size * size)
+        self._transform = np.zeros((size * size, size * size))
+        self._targets, self._counts = np.zeros((LOTS, size * size)), np.zeros(LOTS)
+
+    def add(self, lots: Index, scores: Real, information: Real) -> None:
+        flat = information.reshape(len(scores), -1)
+        members = (np.arange(LOTS)[:, None] == lots).astype(float)
+        self._score_sum += scores.sum(axis=0)
+        self._information_sum += flat.sum(axis=0)
+        self._transform += flat.T @ flat
+        self._targets += members @ ((scores[:, :, None] * scores[:, None]).reshape(flat.shape) - flat)
+        self._counts += members.sum(axis=1)
+
+    @property
+    def mean_information(self) -> Real:
+        return self._information_sum.reshape(self.prior.shape) / self._counts.sum()
+
+    def solve(self) -> tuple[Real, Real]:
+        """The covariance, and each lot's part in its error, (lots, volumes, volumes)."""
+        size, total = len(self.prior), self._targets.sum(axis=0)
+        transform = self._transform.reshape((size,) * 4).transpose(0, 2, 1, 3).reshape(size * size, -1)
+        deviations = self._targets - np.outer(self._counts / self._counts.sum(), total)
+        steps = _solve_scaled(transform, np.vstack([total, deviations]).T).T.reshape(-1, size, size)
+        # An error in the mean map is common to all images, and is no variation.
+        offset = _solve_scaled(self._information_sum.reshape(size, size), self._score_sum[:, None])
+        return self.prior + steps[0] - offset @ offset.T, steps[1:]
+
+
+def _solve_scaled(matrix: Real, targets: Real) -> Real:
+    """A slight ridge covers directions that no image sees, as when all have one view."""
+    scales = 1 / np.sqrt(np.abs(np.diag(matrix)) + 1e-100)[:, None]
+    return scales * np.linalg.solve(scales * matrix * scales.T + 1e-7 * np.eye(len(matrix)), scales * targets)
+
+
+def sweep(label: str, subspace: Subspace, half: int, moments: Moments, sums: Backprojection | None = None) -> None:
+    """Add one half set to `moments`, and its pseudo-images to `sums`."""
+    data = subspace.band.data
+    # All copies of a particle share its noise, so they share a lot.
+    lot_of_particle = np.cumsum(data.halves == half) % LOTS
+
+    def work(batch: Batch) -> tuple[tuple[Index, Real, Real], list[Insertion]]:
+        fit = subspace.fit(batch)
+        terms = lot_of_particle[data.particles_of(batch.copies)], fit.scores, fit.information
+        return terms, [fit.pseudo_images()] if sums else []
+
+    for results in data.visit(label, data.copies_by_half[half], subspace.band.last_shell, work):
+        moments.add(*map(np.concatenate, zip(*(terms for terms, _ in results), strict=True)))
+        if sums:
+            sums.add([insertions[0] for _, insertions in results])
+
+
+def power_step(label: str, subspace: Subspace, half: int, moments: Moments, ssnr: Real) -> Real:
+    """One half set's covariance times each component, under the Wiener filters of `ssnr` (components, shells)."""
+    band = subspace.band
+    sums = Backprojection(Grid.of(band.size, band.data.oversampling), band.last_shell, halves=1, classes=len(ssnr))
+    sweep(label, subspace, half, moments, sums)
+    sums.complete(point_group("C1"))
+    weights = sums.shell_weights()[0]
+    volumes = [sums.solve(k, np.ones_like(weights[:1]), weights[k] / ssnr[k]) for k in range(len(ssnr))]
+    return np.stack([values - np.float32(solvent_level(values)) for values in volumes])
+
+
+def principal_axes(covariance: Real) -> tuple[Real, Real]:
+    """The variances and directions among the components, whatever the nuisances do."""
+    return descending_eigenpairs(covariance[NUISANCES:, NUISANCES:])

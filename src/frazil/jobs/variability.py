@@ -1,0 +1,199 @@
+"""`frazil variability`."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from frazil.compute.progress import stage
+from frazil.covariance.analysis import Variability, analyse
+from frazil.covariance.dataset import Dataset
+from frazil.covariance.mean import Mean, estimate_mean
+from frazil.covariance.subspace import mixed
+from frazil.data import InputError, Map, Particles, Poses, Real, Table
+from frazil.formats.mrc import write_map
+from frazil.formats.particle_star import pose_columns, write_particles
+from frazil.formats.stacks import Stacks
+from frazil.imaging.spectra import read_spectra
+from frazil.imaging.symmetry import point_group
+from frazil.jobs.folder import Job, Result, running
+from frazil.jobs.inputs import diameter_in_boxes, files_of, fitted_mask, load_particles, split_halves
+from frazil.jobs.options import Diameter, FilePath, ImageRoot, Out, Overwrite, ParticleFile, Seed, Sym, require
+from frazil.maps.fsc import crossing
+from frazil.maps.masks import sphere_mask
+from frazil.report.figures import Picture, map_slices
+from frazil.report.variability import change_slices, coordinate_plots, eigenvalue_histogram, rank_plot
+
+FEWEST_PARTICLES, MOST_COMPONENTS, FRAMES = 200, 30, 11
+_SMALLEST_MASK_VOXELS = 100
+_FILES = ["mean.mrc", "variance.mrc", "mask.mrc", "coordinates.npy", "uncertainties.npy", "particles.star"]
+_MOVIE = "movie.cxc"
+_VARYING_FILES = re.compile(rf"(eigen|class|frame)\d{{3}}\.mrc|{re.escape(_MOVIE)}")
+
+log = logging.getLogger(__name__)
+
+
+def variability(
+    particles: ParticleFile,
+    *,
+    sym: Sym = "C1",
+    diameter: Diameter = None,
+    mask: FilePath | None = None,
+    components: int = 8,
+    out: Out = None,
+    image_root: ImageRoot = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Count the states and find the motions of particles with known poses.
+
+    Parameters
+    ----------
+    mask
+        Look for change in this part of the map only. By default, a sphere of the particle's diameter.
+    components
+        The most components to report. The data decide how many there are.
+    """
+    with running("variability", locals()) as job:
+        symmetry = point_group(sym)
+        require(1 <= components <= MOST_COMPONENTS, "components", components, f"from 1 to {MOST_COMPONENTS}")
+        given = load_particles(particles, image_root, FEWEST_PARTICLES, posed=True)
+        assert given.poses is not None
+        width = None if diameter is None else diameter_in_boxes(diameter, given)
+        focus = fitted_mask(mask, given.box, given.pixel_angstroms) if mask else None
+        if focus is not None and focus.sum() < _SMALLEST_MASK_VOXELS:
+            raise InputError(f"{mask} keeps {focus.sum():.0f} voxels. Widen it to {_SMALLEST_MASK_VOXELS} or more.")
+        halves = split_halves(particles, given, job.rng)
+        if (fewest := np.bincount(halves).min()) < FEWEST_PARTICLES // 4:
+            raise InputError(f"{particles}: one rlnRandomSubset has only {fewest} rows. Remove it to get a new split.")
+        inputs = [*files_of(particles, given), mask]
+        earlier = [path.name for path in job.folder.glob("*") if _VARYING_FILES.fullmatch(path.name)]
+        job.claim([*_FILES, *earlier], inputs)
+        if given.ctf is None:
+            log.warning("%s has no rlnDefocusU, so the images are taken to have no CTF.", particles)
+
+        data, mean = estimate_mean(read_spectra(given), given.poses, halves, symmetry, width)
+        if crossing(mean.fsc) < 4:
+            log.warning("The half sets hardly agree on the mean, so the poses are in doubt. Refine the particles.")
+        region = sphere_mask(mean.values.shape, data.diameter_boxes) if focus is None else focus
+        found = analyse(data, mean, region, components, job.rng)
+        if found.validation.rank > components:
+            log.warning("More than %d components stand clear of the noise. Raise --components.", components)
+
+        # How many files there are is known only now. Those of an earlier run must not pass for this one's.
+        for name in earlier:
+            job.path(name)
+        _save(job, inputs, given, data, mean.values, region, found)
+        with stage("report"):
+            pictures = _pictures(data, mean, found)
+        return job.finish(_verdict(found), _figures(data, mean, found), pictures)
+
+
+def _outcome(found: Variability) -> str:
+    return "homogeneous" if not found.rank else "states" if len(found.states.shares) > 1 else "continuum"
+
+
+def _verdict(found: Variability) -> str:
+    shares = found.states.shares
+    findings = {
+        "homogeneous": "no variation stands clear of the noise. As far as these images show, there is one state.",
+        "states": f"{len(shares)} states, with {', '.join(f'{share:.0%}' for share in shares)} of the particles.",
+        "continuum": "a continuum, or states too close for these images to separate.",
+    }
+    return f"Rank {found.rank}: {findings[_outcome(found)]}"
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}{number:03d}.mrc" for number in range(1, count + 1)]
+
+
+@stage("write")
+def _save(
+    job: Job, inputs: list[FilePath | None], given: Particles, data: Dataset, mean: Real, mask: Real, found: Variability
+) -> None:
+    frames = _numbered("frame", FRAMES if _outcome(found) == "continuum" else 0)
+    eigen, classes = _numbered("eigen", len(found.eigenvolumes)), _numbered("class", len(found.states.shares))
+    job.claim([*_FILES, *eigen, *classes, *frames, *([_MOVIE] if frames else [])], inputs)
+    maps = {"mean.mrc": mean, "variance.mrc": np.square(found.eigenvolumes[: found.rank]).sum(axis=0), "mask.mrc": mask}
+    for name, values in (maps | dict(zip(eigen, found.eigenvolumes, strict=True))).items():
+        write_map(job.path(name), Map(values, given.pixel_angstroms))
+    places = [*found.states.centres, *(found.path(FRAMES) if frames else [])]
+    for name, place in zip(classes + frames, places, strict=True):
+        write_map(job.path(name), Map(mean + mixed(place, found.eigenvolumes), given.pixel_angstroms))
+    if frames:
+        job.path(_MOVIE).write_text(_movie_script(frames, mean), "utf-8")
+    np.save(job.path("coordinates.npy"), found.coordinates.astype(np.float32))
+    np.save(job.path("uncertainties.npy"), found.uncertainties.astype(np.float32))
+    columns = {"rlnClassNumber": found.states.classes + 1, "rlnMaxValueProbDistribution": found.states.probabilities}
+    _write_copies(job.path("particles.star"), given, data, columns)
+
+
+def _movie_script(frames: list[str], mean: Real) -> str:
+    """ChimeraX runs a command file in the file's own folder, so the names need no path."""
+    lines = [
+        f"open {' '.join(frames)} vseries true name motion id #100",
+        f"volume #100 level {0.3 * np.quantile(mean, 0.999):.4g}",
+        "vseries play #100 direction oscillate loop true maxFrameRate 10",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _write_copies(path: Path, given: Particles, data: Dataset, columns: Table) -> None:
+    """A row for each symmetry copy, with a particle's copies next to each other."""
+    copies = np.arange(len(data))
+    rows = data.particles_of(copies)
+    if len(data.symmetry) > 1:
+        assert isinstance(given.images, Stacks)
+        images = replace(given.images, files=given.images.files[rows], sections=given.images.sections[rows])
+        given = replace(given, images=images, table={label: column[rows] for label, column in given.table.items()})
+        columns = columns | pose_columns(Poses(data.rotations_of(copies), data.poses.origins_angstroms[rows]))
+    write_particles(path, given, columns | {"rlnRandomSubset": data.halves[rows] + 1})
+
+
+def _figures(data: Dataset, mean: Mean, found: Variability) -> dict[str, Any]:
+    box_angstroms, states = data.spectra.box_angstroms, found.states
+    contrast, radians, boxes = found.nuisance_deviations
+    return {
+        "rank": found.rank,
+        "outcome": _outcome(found),
+        "classes": len(states.shares),
+        "class_shares": states.shares.tolist(),
+        "class_counts": np.bincount(states.classes, minlength=len(states.shares)).tolist(),
+        "class_coordinates": states.centres.tolist(),
+        "eigenvalues": found.eigenvalues.tolist(),
+        "eigenvolume_resolutions_angstroms": (box_angstroms / found.resolution_shells).tolist(),
+        "candidate_snr": found.validation.variances.tolist(),
+        "noise_edge_snr": found.validation.edges.tolist(),
+        "low_resolution_snr": found.low_resolution.eigenvalues[: len(found.validation.edges)].tolist(),
+        "low_resolution_noise_edge_snr": float(np.abs(found.low_resolution.noise_eigenvalues).max()),
+        "resolution_angstroms": box_angstroms / crossing(mean.fsc),
+        "contrast_deviation": contrast,
+        "angle_error_degrees": float(np.degrees(radians)),
+        "shift_error_angstroms": boxes * box_angstroms,
+        "particles": len(data.spectra),
+        "symmetry": data.symmetry.name,
+        "diameter_angstroms": data.diameter_boxes * box_angstroms,
+        "passes": found.passes,
+    }
+
+
+def _pictures(data: Dataset, mean: Mean, found: Variability) -> list[Picture]:
+    pixel, low, states = data.spectra.pixel_angstroms, found.low_resolution, found.states
+    pictures = [
+        rank_plot(found.validation.variances, found.validation.edges, found.rank),
+        eigenvalue_histogram(low.eigenvalues, low.noise_eigenvalues, data.spectra.box_angstroms / low.last_shell),
+        coordinate_plots(found.coordinates, found.uncertainties, states.classes),
+        map_slices(Map(mean.values, pixel), "Mean"),
+    ]
+    for number, values in enumerate(found.eigenvolumes, 1):
+        title = f"Eigenvolume {number}" if found.rank else "The best candidate, which is not significant"
+        pictures.append(change_slices(Map(values, pixel), title))
+    shown = {}
+    if _outcome(found) == "states":
+        shown = {f"Class {k + 1}: {share:.0%}": states.centres[k] for k, share in enumerate(states.shares)}
+    elif found.rank:
+        shown = dict(zip(("First frame", "Last frame"), found.path(2), strict=True))
+    return pictures + [map_slices(Map(mean.values + mixed(z, found.eigenvolumes), pixel), t) for t, z in shown.items()]
