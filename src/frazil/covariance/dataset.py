@@ -12,24 +12,23 @@ from frazil.compute.threads import core_count, parallel_map, runs
 from frazil.data import Index, Poses, Real
 from frazil.imaging.grid import fast_even_size
 from frazil.imaging.observations import Observations
-from frazil.imaging.poses import PoseArray, pose_array
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.symmetry import Symmetry
 
 Result = TypeVar("Result")
 
-_PIXELS_PER_BATCH = 2**16
+_PIXELS_PER_BATCH = 2**15
 _MOST_PER_BATCH = 256
 _VIEW_BANDS = 48
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Whitened, centred images. `poses` hold their rotations and no shift."""
+    """Whitened, centred images."""
 
     copies: Index
     images: Observations
-    poses: PoseArray
+    rotations: Real
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,8 @@ class Dataset:
         centred = seen.spectra * seen.plane.shift_factors(shifts_boxes)
         # Normalisation has set each image's mean, so zero frequency says nothing about the molecule.
         centred[:, 0] = seen.transfer[:, 0] = 0
-        return Batch(copies, Observations(seen.plane, centred, seen.transfer), pose_array(self.rotations_of(copies)))
+        images = Observations(seen.plane, centred, seen.transfer)
+        return Batch(copies, images, self.rotations_of(copies).astype(np.float32))
 
     def visit(
         self, label: str, copies: Index, last_shell: int, work: Callable[[Batch], Result]
@@ -88,6 +88,6 @@ class Dataset:
         pixels = len(self.spectra.plane.up_to(last_shell))
         batches = runs(len(copies), min(max(_PIXELS_PER_BATCH // pixels, 16), _MOST_PER_BATCH))
         with task(label, len(copies)) as advance:
-            for some in runs(len(batches), 4 * core_count()):
+            for some in runs(len(batches), 8 * core_count()):
                 yield parallel_map(lambda run: work(self.batch(copies[run], last_shell)), batches[some])
                 advance(batches[some][-1].stop - batches[some][0].start)

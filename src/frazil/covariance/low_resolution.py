@@ -148,10 +148,9 @@ def low_resolution_covariance(band: Band, count: int) -> LowResolution:
     typical_gains = np.sqrt(band.mean.transfer_power[basis.shells]) + 1e-30
 
     def work(batch: Batch) -> tuple[Index, Real, Real]:
-        fit = nuisances.fit(batch)
-        residuals = (fit.residuals()[:, None].astype(np.float32) @ fit.rows)[:, 0].view(np.complex64)
+        residuals = nuisances.fit(batch).residuals()
         gains = (plane.shell_sums(batch.images.transfer) / np.sqrt(plane.shell_sizes))[:, basis.shells]
-        return *basis.ring_coefficients(residuals, plane, batch.poses["rotation"]), gains / typical_gains
+        return *basis.ring_coefficients(residuals, plane, batch.rotations), gains / typical_gains
 
     equations = [NormalEquations(basis), NormalEquations(basis)]
     for sums, copies in zip(equations, data.copies_by_half, strict=True):

@@ -10,6 +10,7 @@ from frazil.data import Index, Poses, Real
 from frazil.imaging.backprojection import Backprojection
 from frazil.imaging.grid import Grid
 from frazil.imaging.noise import fitted_scales, initial_noise, residual_noise
+from frazil.imaging.poses import pose_array
 from frazil.imaging.projection import Projector
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.symmetry import Symmetry
@@ -46,7 +47,7 @@ def _reconstruct(data: Dataset) -> tuple[Real, Real]:
     sums = Backprojection(Grid.of(plane.box, data.oversampling), plane.last_shell, halves=2, classes=1)
     for half in (0, 1):
         for batches in data.visit("Mean", _originals(data, half), plane.last_shell, lambda batch: batch):
-            sums.add([(half, batch.images, batch.poses) for batch in batches])
+            sums.add([(half, batch.images, pose_array(batch.rotations)) for batch in batches])
     sums.complete(data.symmetry)
     weights = sums.shell_weights()[:, 0].mean(axis=0)
     sphere = sphere_mask((plane.box,) * 3, data.diameter_boxes)
@@ -64,7 +65,7 @@ def _compare(data: Dataset, values: Real) -> Real:
     projector, plane = Projector(values[None], data.oversampling), data.spectra.plane
 
     def compare(batch: Batch) -> tuple[Index, Real]:
-        fit = projector.compare(batch.poses, batch.images, plane)
+        fit = projector.compare(pose_array(batch.rotations), batch.images, plane)
         terms = np.stack([fit.cross, fit.power, plane.shell_sums(batch.images.transfer**2)], axis=1)
         return data.spectra.groups[data.particles_of(batch.copies)], terms
 

@@ -11,14 +11,13 @@ from functools import cached_property
 import numpy as np
 from scipy import fft, linalg
 
+from frazil.compute.lanes import LANES
+from frazil.compute.threads import parallel_map
 from frazil.covariance.dataset import Batch, Dataset
 from frazil.covariance.mean import Mean
 from frazil.covariance.solver import descending_eigenpairs
-from frazil.data import Index, Real
-from frazil.imaging.backprojection import Backprojection, Insertion
-from frazil.imaging.grid import Grid
-from frazil.imaging.observations import Observations
-from frazil.imaging.projection import Projector
+from frazil.data import Complex, Index, Real
+from frazil.imaging.bundles import Bundle, BundleSums, bundle_slices, bundled
 from frazil.imaging.symmetry import point_group
 from frazil.maps import fourier
 from frazil.maps.masks import solvent_level
@@ -28,6 +27,7 @@ NUISANCES = 7
 LOTS = 48
 # So wide a prior that nothing along a nuisance is taken for a change of structure.
 _FREE_VARIANCE = 1e3
+_NO_SYMMETRY = point_group("C1")
 
 
 def nuisance_volumes(values: Real) -> Real:
@@ -67,6 +67,7 @@ class Band:
         nuisances = nuisance_volumes(resize(mean.values, self.size))
         self.nuisance_norms = np.maximum(np.linalg.norm(self._as_seen(nuisances), axis=1), np.float32(1e-12))
         self.nuisances = nuisances / self.nuisance_norms[:, None, None, None]
+        self.nuisance_bundle = Bundle(self.nuisances, data.oversampling)
 
     def _as_seen(self, volumes: Real) -> Real:
         """Vectors whose dot products are those of the volumes' whitened images, on average over even views."""
@@ -107,42 +108,43 @@ class Band:
 class Fit:
     """A batch against the volumes B, under a prior covariance Σ, so that an image r has covariance C = I + B Σ Bᵀ.
 
-    `rows` is (images, volumes + 1, floats): B's slices, then r. `scores` is Bᵀ C⁻¹ r and `information` is Bᵀ C⁻¹ B.
+    `scores` is Bᵀ C⁻¹ r and `information` is Bᵀ C⁻¹ B. `slices` is (images, floats, lanes), and `lanes` says
+    which of those hold B's slices and, last, r.
     """
 
     batch: Batch
     prior: Real
-    rows: Real
+    slices: Real
+    lanes: Index
     scores: Real
     information: Real
 
-    def residuals(self) -> Real:
-        """C⁻¹ r as weights on `rows`: what is left of each image after its posterior mean."""
-        return np.concatenate([-self.scores @ self.prior, np.ones((len(self.scores), 1))], axis=1)
+    def _mix(self, weights: Real, width: int) -> Real:
+        """Sums of B's slices and r, by `weights` (images, sums, volumes + 1), padded to (images, floats, width)."""
+        placed = np.zeros((len(weights), self.slices.shape[2], width), np.float32)
+        placed[:, self.lanes, : weights.shape[1]] = weights.transpose(0, 2, 1)
+        return self.slices @ placed
 
-    def pseudo_images(self) -> Insertion:
+    def _residual_weights(self) -> Real:
+        return np.concatenate([-self.scores @ self.prior, np.ones((len(self.scores), 1))], axis=1)[:, None]
+
+    def residuals(self) -> Complex:
+        """C⁻¹ r: what is left of each image after its posterior mean, (images, pixels)."""
+        return self._mix(self._residual_weights(), 1)[:, :, 0].view(np.complex64)
+
+    def pseudo_images(self) -> tuple[Real, Real, Real]:
         """For each component, images whose reconstruction is the covariance times that component.
 
         This is the EM step of probabilistic PCA with the share of the noise taken out, which makes it Fisher
         scoring: weak components then converge in a few steps rather than hundreds.
         """
-        count, size = self.scores.shape
+        size, transfer = len(self.prior), self.batch.images.transfer
         explained = (self.information @ self.prior)[:, NUISANCES:]
-        weights = self.scores[:, NUISANCES:, None] * self.residuals()[:, None]
+        weights = self.scores[:, NUISANCES:, None] * self._residual_weights()
         weights[:, :, :size] += explained - np.eye(size)[NUISANCES:]
         weights[:, :, NUISANCES:size] += explained[:, :, NUISANCES:]
-        spectra = np.empty((size - NUISANCES, count, self.rows.shape[2]), np.float32)
-        np.matmul(weights.astype(np.float32), self.rows, out=spectra.transpose(1, 0, 2))
-        images, poses = self.batch.images, _for_each_class(self.batch.poses, len(spectra))
-        flat = spectra.view(np.complex64).reshape(len(poses), -1)
-        return 0, Observations(images.plane, flat, np.tile(images.transfer, (len(spectra), 1))), poses
-
-
-def _for_each_class(poses: np.ndarray, classes: int) -> np.ndarray:
-    repeated = np.tile(poses, classes)
-    repeated["image"] = np.arange(len(repeated))
-    repeated["class_index"] = repeated["image"] // len(poses)
-    return repeated
+        spectra = self._mix(weights, self.slices.shape[2] - LANES)
+        return self.batch.rotations, spectra.reshape(*transfer.shape, 2, -1), transfer
 
 
 class Subspace:
@@ -150,18 +152,20 @@ class Subspace:
 
     def __init__(self, band: Band, components: Real, prior: Real) -> None:
         self.band, self.prior = band, prior
-        self._projector = Projector(np.concatenate([band.nuisances, components]), band.data.oversampling)
+        self._bundles = [band.nuisance_bundle, *bundled(components, band.data.oversampling)]
+        # The nuisances leave one lane of their bundle free. It takes the image, so one product gives all sums.
+        self._lanes = np.r_[:NUISANCES, LANES : LANES + len(components), NUISANCES]
 
     def fit(self, batch: Batch) -> Fit:
-        size, images = len(self.prior), batch.images
-        slices = self._projector.slices(_for_each_class(batch.poses, size), images.plane)
-        rows = np.empty((size + 1, len(batch.poses), 2 * len(images.plane)), np.float32)
-        np.multiply(slices.view(np.float32).reshape(rows[:-1].shape), images.transfer.repeat(2, axis=1), out=rows[:-1])
-        rows[-1] = images.spectra.view(np.float32) - self.band.nuisance_norms[0] * rows[0]
-        rows = rows.transpose(1, 0, 2)
-        products = (rows[:, :-1] @ rows.transpose(0, 2, 1)).astype(float)
-        weighted = np.linalg.solve(np.eye(size) + products[:, :, :-1] @ self.prior, products)
-        return Fit(batch, self.prior, rows, weighted[:, :, -1], weighted[:, :, :-1])
+        images, lanes = batch.images, self._lanes
+        slices = bundle_slices(self._bundles, batch.rotations, images.plane, images.transfer)
+        slices = slices.reshape(len(slices), -1, slices.shape[3])
+        np.subtract(
+            images.spectra.view(np.float32), self.band.nuisance_norms[0] * slices[:, :, 0], slices[:, :, NUISANCES]
+        )
+        products = (slices.transpose(0, 2, 1) @ slices)[:, lanes[:-1, None], lanes].astype(float)
+        weighted = np.linalg.solve(np.eye(len(self.prior)) + products[:, :, :-1] @ self.prior, products)
+        return Fit(batch, self.prior, slices, lanes, weighted[:, :, -1], weighted[:, :, :-1])
 
 
 class Moments:
@@ -207,13 +211,13 @@ def _solve_scaled(matrix: Real, targets: Real) -> Real:
     return scales * np.linalg.solve(scales * matrix * scales.T + 1e-7 * np.eye(len(matrix)), scales * targets)
 
 
-def sweep(label: str, subspace: Subspace, half: int, moments: Moments, sums: Backprojection | None = None) -> None:
+def sweep(label: str, subspace: Subspace, half: int, moments: Moments, sums: BundleSums | None = None) -> None:
     """Add one half set to `moments`, and its pseudo-images to `sums`."""
     data = subspace.band.data
     # All copies of a particle share its noise, so they share a lot.
     lot_of_particle = np.cumsum(data.halves == half) % LOTS
 
-    def work(batch: Batch) -> tuple[tuple[Index, Real, Real], list[Insertion]]:
+    def work(batch: Batch) -> tuple[tuple[Index, Real, Real], list[tuple[Real, Real, Real]]]:
         fit = subspace.fit(batch)
         terms = lot_of_particle[data.particles_of(batch.copies)], fit.scores, fit.information
         return terms, [fit.pseudo_images()] if sums else []
@@ -227,12 +231,17 @@ def sweep(label: str, subspace: Subspace, half: int, moments: Moments, sums: Bac
 def power_step(label: str, subspace: Subspace, half: int, moments: Moments, ssnr: Real) -> Real:
     """One half set's covariance times each component, under the Wiener filters of `ssnr` (components, shells)."""
     band = subspace.band
-    sums = Backprojection(Grid.of(band.size, band.data.oversampling), band.last_shell, halves=1, classes=len(ssnr))
+    sums = BundleSums(band.nuisance_bundle.grid, band.data.spectra.plane.up_to(band.last_shell), len(ssnr))
     sweep(label, subspace, half, moments, sums)
-    sums.complete(point_group("C1"))
-    weights = sums.shell_weights()[0]
-    volumes = [sums.solve(k, np.ones_like(weights[:1]), weights[k] / ssnr[k]) for k in range(len(ssnr))]
-    return np.stack([values - np.float32(solvent_level(values)) for values in volumes])
+
+    def solve(component: int) -> Real:
+        single = sums.of_stack(component)
+        single.complete(_NO_SYMMETRY)
+        weights = single.shell_weights()[0]
+        values = single.solve(0, np.ones_like(weights), weights[0] / ssnr[component])
+        return values - np.float32(solvent_level(values))
+
+    return np.stack(parallel_map(solve, range(len(ssnr))))
 
 
 def principal_axes(covariance: Real) -> tuple[Real, Real]:

@@ -1,7 +1,7 @@
 """The adjoint of projection: the numerator and denominator of Scheres's equation 9, and their quotient."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from frazil.compute.threads import parallel_map
 from frazil.data import Complex, Real
 from frazil.imaging.grid import Grid
 from frazil.imaging.observations import Observations
+from frazil.imaging.plane import Plane
 from frazil.imaging.poses import PoseArray
 from frazil.imaging.symmetry import Symmetry
 from frazil.imaging.trilinear import BLOCK, in_plane, locate, scaled_axes, spread
@@ -107,6 +108,18 @@ def _divide(sums: Real, shares: Real, precisions: Real, oversampling: float, spe
                     spectrum[section, row, column] = complex(re / weight, im / weight)
 
 
+def in_bands(grid: Grid, plane: Plane, add_band: Callable[[int, int], None]) -> None:
+    """Call `add_band(first pixel, stop)` for bands of shells that cover the plane.
+
+    Threads take the even bands and then the odd ones. Those never meet in a voxel, so one grid serves any number
+    of threads, every sum has a fixed order, and a band stays in cache.
+    """
+    width = math.ceil(2 * _CELL_DIAGONAL / grid.oversampling)
+    edges = np.append(plane.shell_edges[:-1:width], len(plane))
+    for outermost in (len(edges) - 2, len(edges) - 3):
+        parallel_map(lambda band: add_band(edges[band], edges[band + 1]), range(outermost, -1, -2))
+
+
 class Backprojection:
     """Sums over images of transfer x spectrum and of transfer², on a grid for each half set and class.
 
@@ -120,25 +133,16 @@ class Backprojection:
         self._interpolations = (1.0, 1.0, 1.0)
 
     def add(self, batches: Sequence[Insertion]) -> None:
-        """Insert each image at each of its poses.
-
-        Threads take bands of shells, the even bands and then the odd ones. Those never meet in a voxel, so one
-        grid serves any number of threads, every sum has a fixed order, and a band stays in cache.
-        """
+        """Insert each image at each of its poses."""
         plane = batches[0][1].plane
         self.grid.check_holds(plane)
-        width = math.ceil(2 * _CELL_DIAGONAL / self.grid.oversampling)
-        edges = np.append(plane.shell_edges[:-1:width], len(plane))
 
-        def add_band(band: int) -> None:
-            kx, oversampling = plane.kx[: edges[band + 1]], f32(self.grid.oversampling)
+        def add_band(first: int, stop: int) -> None:
+            kx, oversampling = plane.kx[:stop], f32(self.grid.oversampling)
             for half, images, poses in batches:
-                _insert(
-                    self.sums[half], oversampling, poses, kx, plane.ky, edges[band], images.spectra, images.transfer
-                )
+                _insert(self.sums[half], oversampling, poses, kx, plane.ky, first, images.spectra, images.transfer)
 
-        for outermost in (len(edges) - 2, len(edges) - 3):
-            parallel_map(add_band, range(outermost, -1, -2))
+        in_bands(self.grid, plane, add_band)
 
     def complete(self, symmetry: Symmetry) -> None:
         """Add what symmetry and Friedel's law imply."""

@@ -42,7 +42,7 @@ def variability(
     sym: Sym = "C1",
     diameter: Diameter = None,
     mask: FilePath | None = None,
-    components: int = 8,
+    components: int = 6,
     out: Out = None,
     image_root: ImageRoot = None,
     seed: Seed = 0,
