@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from frazil.covariance.components import Components, merged, refine, search
+from frazil.covariance.components import Components, refine, search
 from frazil.covariance.coordinates import Measurements, measure
 from frazil.covariance.dataset import Dataset
 from frazil.covariance.low_resolution import LowResolution, low_resolution_covariance
@@ -19,6 +19,8 @@ from frazil.maps.fsc import crossing
 from frazil.maps.resample import resize
 
 _SPARE_COMPONENTS = 2
+# To find a component takes far more particles than to confirm it.
+_HELD_OUT_ONE_IN = 5
 _COARSE_PASSES, _FINE_PASSES = 4, 2
 _SEARCH_CYCLES_PER_DIAMETER, _SEARCHED_SIGNAL = 28, 0.85
 _FEWEST_REFINEMENTS, _MOST_REFINEMENTS, _BAND_GROWTH = 2, 4, 1.5
@@ -64,20 +66,22 @@ def _search_shell(data: Dataset, mean: Mean) -> int:
     return min(max(enough, 10), round(_SEARCH_CYCLES_PER_DIAMETER / data.diameter_boxes), mean.last_shell)
 
 
+def _widened(band: Band, mask: Real) -> Band:
+    return Band(band.data, band.mean, mask, min(math.ceil(_BAND_GROWTH * band.last_shell), band.mean.last_shell))
+
+
 def _carried_up(band: Band, mask: Real, validation: Validation, rank: int) -> tuple[Components, int]:
     """Refine on all particles, widening the band until it holds the components. Also returns the passes made."""
-    volumes, variances = merged(band, validation, max(rank, 1))
-    if not rank:
-        return refine(band, volumes, variances), 1
-    reach = float(band.last_shell)
-    for passes in range(1, _MOST_REFINEMENTS + 1):
-        wanted = min(max(math.ceil(_BAND_GROWTH * reach), 6), band.mean.last_shell)
-        if passes > _FEWEST_REFINEMENTS and (wanted <= band.last_shell or reach < band.last_shell - 1):
-            return components, passes - 1  # noqa: F821
-        band = Band(band.data, band.mean, mask, wanted)
-        components = refine(band, volumes, variances)
-        volumes, variances, reach = components.volumes, components.variances, max(map(crossing, components.fsc))
-    return components, _MOST_REFINEMENTS
+    count = max(rank, 1)
+    band = _widened(band, mask) if rank else band
+    components, passes = refine(band, validation.volumes[:count], np.maximum(validation.variances[:count], 0)), 1
+    while rank and passes < _MOST_REFINEMENTS:
+        if max(map(crossing, components.fsc)) >= band.last_shell - 1 and band.last_shell < band.mean.last_shell:
+            band = _widened(band, mask)
+        elif passes >= _FEWEST_REFINEMENTS:
+            break
+        components, passes = refine(band, components.volumes, components.variances), passes + 1
+    return components, passes
 
 
 def _on_principal_axes(components: Components, measured: Measurements) -> tuple[Real, Measurements]:
@@ -101,10 +105,11 @@ def analyse(data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np
     fine = Band(data, mean, mask, _search_shell(data, mean))
     coarse = Band(data, mean, mask, max(round(fine.last_shell / _BAND_GROWTH), min(fine.last_shell, 8)))
     count = most_components + _SPARE_COMPONENTS
-    low_resolution = low_resolution_covariance(coarse, count // 2)
+    held_out = rng.permutation(len(data.halves)) % _HELD_OUT_ONE_IN == 0
+    low_resolution = low_resolution_covariance(coarse, ~held_out, count // 2)
     bands = [coarse] * _COARSE_PASSES + [fine] * _FINE_PASSES
-    found = [search(bands, low_resolution.leading[half], count, half, rng) for half in (0, 1)]
-    validation = validate(fine, [volumes for volumes, _ in found], [variances for _, variances in found], rng)
+    candidates, variances = search(bands, low_resolution.leading, count, data.copies_of(~held_out), rng)
+    validation = validate(fine, candidates, variances, data.copies_of(held_out), rng)
     rank = min(validation.rank, most_components)
 
     components, refinements = _carried_up(fine, mask, validation, rank)

@@ -7,15 +7,16 @@ import numpy as np
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.covariance.denoise import denoised, half_ssnr
-from frazil.covariance.rank import Validation
-from frazil.covariance.solver import descending_eigenpairs, semidefinite
+from frazil.covariance.local_changes import LocalChanges
+from frazil.covariance.solver import semidefinite
 from frazil.covariance.subspace import NUISANCES, Band, Moments, Subspace, free_prior, mixed, power_step, principal_axes
-from frazil.data import Real
+from frazil.data import Index, Real
 from frazil.maps import fourier
 from frazil.maps.fsc import fsc
 
 # A candidate is filtered as if it had this SNR per image at least. Fainter ones could not be found anyway.
 _FAINTEST = 0.5
+_SPARE_SSNR = 0.1
 
 
 def _next_basis(band: Band, products: Real, moments: Moments, covariance: Real) -> tuple[Real, Real]:
@@ -26,31 +27,25 @@ def _next_basis(band: Band, products: Real, moments: Moments, covariance: Real) 
 
 
 @stage("search")
-def search(bands: list[Band], start: Real, count: int, half: int, rng: np.random.Generator) -> tuple[Real, Real]:
-    """One half set's candidates and their variances, after a pass in each band.
+def search(bands: list[Band], start: Real, count: int, copies: Index, rng: np.random.Generator) -> tuple[Real, Real]:
+    """Candidates and their variances, after a pass over some images in each band.
 
-    Random volumes make up the `count`. They grow into whatever is too small to show at low resolution.
+    Random local changes make up the `count`. They grow into whatever is too small to show at low resolution.
     """
-    band = bands[0]
-    spare = rng.standard_normal((count - len(start), *band.mask.shape), np.float32)
+    band, guides = bands[0], {band: LocalChanges(band) for band in set(bands)}
+    noise = rng.standard_normal((count - len(start), *band.mask.shape), np.float32)
+    spare = [guides[band].restored(values, np.full(band.last_shell + 1, _SPARE_SSNR)) for values in noise]
     volumes = np.concatenate([band.resized(start), spare]) * band.mask
     volumes, variances = mixed(band.orthonormaliser(volumes), volumes), np.zeros(count)
     for band in bands:
         moments = Moments(free_prior(variances))
-        ssnr = band.expected_ssnr(np.maximum(variances, _FAINTEST), len(band.data.copies_by_half[half]))
-        subspace = Subspace(band, band.resized(volumes), moments.prior)
-        products = power_step("Search", subspace, half, moments, ssnr) * band.mask
+        ssnr = band.expected_ssnr(np.maximum(variances, _FAINTEST), len(copies))
+        products = power_step("Search", Subspace(band, band.resized(volumes), moments.prior), copies, moments, ssnr)
+        products = np.stack(list(map(guides[band].restored, products, ssnr))) * band.mask
         weights, variances = _next_basis(band, products, moments, moments.solve()[0])
-        volumes = mixed(weights, products)
+        # All candidates have fitted the noise, and the last has most likely fitted nothing else.
+        volumes, variances = mixed(weights, products), variances - variances[-1]
     return volumes, variances
-
-
-def merged(band: Band, validation: Validation, count: int) -> tuple[Real, Real]:
-    """The leading eigenvolumes and variances of the mean of the two half sets' covariances."""
-    deviations = np.sqrt(np.maximum(validation.variances[:count], 1e-2) / 2).astype(np.float32)
-    factors = np.concatenate(validation.volumes[:, :count] * deviations[:, None, None, None])
-    variances, axes = descending_eigenpairs(band.gram(factors))
-    return mixed(axes[:, :count] / np.sqrt(variances[:count]), factors), variances[:count]
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,8 @@ def refine(band: Band, volumes: Real, variances: Real) -> Components:
     moments = Moments(free_prior(variances))
     guess = band.expected_ssnr(np.maximum(variances, _FAINTEST), len(band.data))
     subspace = Subspace(band, band.resized(volumes), moments.prior)
-    products = [power_step("Eigenvolumes", subspace, half, moments, guess) for half in (0, 1)]
+    halves = [band.data.copies_of(band.data.halves == half) for half in (0, 1)]
+    products = [power_step("Eigenvolumes", subspace, copies, moments, guess) for copies in halves]
     del subspace
     covariance, _ = moments.solve()
     # Free nuisances hide the part of a component that looks like contrast or like a move of the whole molecule.
@@ -83,7 +79,7 @@ def refine(band: Band, volumes: Real, variances: Real) -> Components:
     hidden = mixed(shared @ moments.mean_information[NUISANCES:, NUISANCES:], band.nuisances)
 
     def regularise(k: int) -> tuple[Real, Real]:
-        unfiltered = [fourier.inverse(fourier.filtered(fourier.transform(p[k]), 1 + 1 / guess[k])) for p in products]
+        unfiltered = [fourier.refiltered(half[k], 1 + 1 / guess[k]) for half in products]
         first, second = unfiltered[0] + hidden[k], unfiltered[1] + hidden[k]
         curve = fsc(first * band.mask, second * band.mask)[: band.last_shell + 1]
         estimates = ((first + second) / 2, 2), (first, 1), (second, 1)

@@ -45,7 +45,8 @@ def measure(components: Components) -> Measurements:
     band, count = components.band, len(components.volumes)
     prior = linalg.block_diag(components.nuisance_covariance, np.zeros((count, count)))
     positions, errors = np.empty((len(band.data), count)), np.empty((len(band.data), count, count))
-    for half, copies in enumerate(band.data.copies_by_half):
+    for half in (0, 1):
+        copies = band.data.copies_of(band.data.halves == half)
         subspace = Subspace(band, components.by_half[1 - half], prior)
 
         def work(batch: Batch, subspace: Subspace = subspace) -> tuple[Index, Real, Real]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from frazil.compute.progress import task
 from frazil.compute.threads import core_count, parallel_map, runs
-from frazil.data import Index, Poses, Real
+from frazil.data import Flags, Index, Poses, Real
 from frazil.imaging.grid import fast_even_size
 from frazil.imaging.observations import Observations
 from frazil.imaging.spectra import Spectra
@@ -64,12 +64,15 @@ class Dataset:
         return self.symmetry.rotations[copies % len(self.symmetry)] @ self.poses.rotations[self.particles_of(copies)]
 
     @cached_property
-    def copies_by_half(self) -> list[Index]:
-        """In order of view, so that one slice finds in the cache what the last one read."""
+    def _by_view(self) -> Index:
+        """In this order, one slice finds in the cache what the last one read."""
         x, y, z = np.einsum("sij,nj->ins", self.symmetry.rotations, self.poses.rotations[:, :, 2]).reshape(3, -1)
         bands = (np.arccos(np.minimum(np.abs(z), 1)) * _VIEW_BANDS / np.pi).astype(int)
-        order = np.lexsort((np.arctan2(y * np.sign(z), x * np.sign(z)), bands))
-        return [order[self.halves[self.particles_of(order)] == half] for half in (0, 1)]
+        return np.lexsort((np.arctan2(y * np.sign(z), x * np.sign(z)), bands))
+
+    def copies_of(self, chosen: Flags) -> Index:
+        """All copies of the chosen particles, in order of view."""
+        return self._by_view[chosen[self.particles_of(self._by_view)]]
 
     def batch(self, copies: Index, last_shell: int) -> Batch:
         rows = self.particles_of(copies)

@@ -17,9 +17,9 @@ from frazil.compute.threads import parallel_map
 from frazil.covariance import harmonics
 from frazil.covariance.dataset import Batch
 from frazil.covariance.even_views import EvenViews
-from frazil.covariance.solver import backproject, covariance_transform, solve
+from frazil.covariance.solver import backproject, covariance_transform, descending_eigenpairs, solve
 from frazil.covariance.subspace import Band, Subspace, free_prior
-from frazil.data import Complex, Index, Real
+from frazil.data import Complex, Flags, Index, Real
 from frazil.imaging.plane import Plane
 from frazil.maps import fourier
 
@@ -130,7 +130,7 @@ def least_squares_covariances(equations: list[NormalEquations], ridge: float, to
 class LowResolution:
     """Eigenvalues, as SNR per image, of the covariance and of its error, which the halves' difference shows.
 
-    `leading` is (halves, components, z, y, x): each half set's own first eigenvolumes.
+    `leading` holds the first eigenvolumes.
     """
 
     last_shell: int
@@ -140,8 +140,8 @@ class LowResolution:
 
 
 @stage("least squares")
-def low_resolution_covariance(band: Band, count: int) -> LowResolution:
-    """One pass. The nuisances are fitted on all of `band`, and removed from each image."""
+def low_resolution_covariance(band: Band, chosen: Flags, count: int) -> LowResolution:
+    """One pass over the chosen particles. The nuisances are fitted on all of `band`, and removed from each image."""
     data, plane = band.data, band.data.spectra.plane.up_to(band.last_shell)
     basis = HarmonicBasis.for_particle(plane, data.diameter_boxes)
     nuisances = Subspace(band, band.nuisances[:0], free_prior(np.zeros(0)))
@@ -153,11 +153,12 @@ def low_resolution_covariance(band: Band, count: int) -> LowResolution:
         return *basis.ring_coefficients(residuals, plane, batch.rotations), gains / typical_gains
 
     equations = [NormalEquations(basis), NormalEquations(basis)]
-    for sums, copies in zip(equations, data.copies_by_half, strict=True):
+    for half, sums in enumerate(equations):
+        copies = data.copies_of(chosen & (data.halves == half))
         for results in data.visit("Covariance", copies, band.last_shell, work):
             sums.add(*map(np.concatenate, zip(*results, strict=True)))
     first, second = least_squares_covariances(equations, _RIDGE, _TOLERANCE)
     units = np.repeat(typical_gains, [span.stop - span.start for span in basis.in_volume])
-    leading = [np.linalg.eigh(half)[1][:, ::-1][:, :count].T / units for half in (first, second)]
-    spectrum, noise = np.linalg.eigvalsh([first + second, first - second])[:, ::-1] / 2
-    return LowResolution(basis.shells[-1], spectrum, noise, np.stack([basis.volumes(v, band.size) for v in leading]))
+    eigenvalues, vectors = descending_eigenpairs((first + second) / 2)
+    noise = descending_eigenpairs((first - second) / 2)[0]
+    return LowResolution(basis.shells[-1], eigenvalues, noise, basis.volumes(vectors.T[:count] / units, band.size))

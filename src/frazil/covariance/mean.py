@@ -37,7 +37,7 @@ class Mean:
 
 
 def _originals(data: Dataset, half: int) -> Index:
-    copies = data.copies_by_half[half]
+    copies = data.copies_of(data.halves == half)
     return copies[copies % len(data.symmetry) == 0]
 
 

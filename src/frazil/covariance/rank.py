@@ -1,4 +1,4 @@
-"""Which components are real: those that one half set finds and the other confirms."""
+"""Which components are real: those that particles which had no part in finding them confirm."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import numpy as np
 from frazil.compute.progress import stage
 from frazil.covariance.solver import descending_eigenpairs
 from frazil.covariance.subspace import LOTS, NUISANCES, Band, Moments, Subspace, free_prior, mixed, sweep
-from frazil.data import Real
+from frazil.data import Index, Real
 from frazil.maps import fourier
 
 _DECOYS = 4
@@ -18,9 +18,9 @@ _NOISE_MODEL_ERROR = 0.05
 
 @dataclass(frozen=True)
 class Validation:
-    """`variances` are the candidates' on the other half set, descending, as SNR per image.
+    """`variances` are the candidates' on the held-out particles, descending, as SNR per image.
 
-    `edges` is what noise alone could reach in each place. `volumes` is (halves, candidates, z, y, x), in that order.
+    `edges` is what noise alone could reach in each place. `volumes` are in the same order.
     """
 
     variances: Real
@@ -45,24 +45,19 @@ def _decoys(band: Band, like: Real, rng: np.random.Generator) -> Real:
 
 
 @stage("rank")
-def validate(band: Band, candidates: list[Real], variances: list[Real], rng: np.random.Generator) -> Validation:
-    """One pass, in which each half set's candidates meet the other's images, whose noise they cannot have fitted."""
-    count = len(variances[0])
+def validate(band: Band, candidates: Real, variances: Real, held_out: Index, rng: np.random.Generator) -> Validation:
+    """Estimate the covariance among the candidates anew, on images whose noise they cannot have fitted."""
+    count = len(variances)
     own = slice(NUISANCES, NUISANCES + count)
-    held_out, volumes, levels, peaks = [], [], [], []
-    for half in (0, 1):
-        tried = np.concatenate([candidates[half], _decoys(band, candidates[half], rng)])
-        tried = mixed(band.orthonormaliser(tried), tried)
-        moments = Moments(free_prior(np.append(variances[half], np.zeros(_DECOYS))))
-        sweep("Rank", Subspace(band, tried, moments.prior), 1 - half, moments)
-        covariance, errors = moments.solve()
-        values, axes = descending_eigenpairs(covariance[own, own])
-        held_out.append(values)
-        volumes.append(mixed(axes, tried[:count]))
-        levels.append(np.diag(covariance)[own.stop :].mean())
-        # Each draw is the difference of two random halves of the lots: a covariance with the noise and no signal.
-        draws = np.tensordot(rng.choice([-1.0, 1.0], (_DRAWS, LOTS)), axes.T @ errors[:, own, own] @ axes, 1)
-        peaks.append([np.linalg.eigvalsh(draws[:, place:, place:])[:, -1] for place in range(count)])
-    bulk = np.mean(peaks, axis=0)
-    edges = max(np.mean(levels), 0) + _NOISE_MODEL_ERROR + bulk.mean(axis=1) + _DEVIATIONS * bulk.std(axis=1)
-    return Validation(np.mean(held_out, axis=0), edges, np.stack(volumes))
+    tried = np.concatenate([candidates, _decoys(band, candidates, rng)])
+    tried = mixed(band.orthonormaliser(tried), tried)
+    moments = Moments(free_prior(np.append(variances, np.zeros(_DECOYS))))
+    sweep("Rank", Subspace(band, tried, moments.prior), held_out, moments)
+    covariance, errors = moments.solve()
+    confirmed, axes = descending_eigenpairs(covariance[own, own])
+    # Each draw is the difference of two random halves of the lots: a covariance with the noise and no signal.
+    draws = np.tensordot(rng.choice([-1.0, 1.0], (_DRAWS, LOTS)), axes.T @ errors[:, own, own] @ axes, 1)
+    peaks = np.array([np.linalg.eigvalsh(draws[:, place:, place:])[:, -1] for place in range(count)])
+    level = max(np.diag(covariance)[own.stop :].mean(), 0) + _NOISE_MODEL_ERROR
+    edges = level + peaks.mean(axis=1) + _DEVIATIONS * peaks.std(axis=1)
+    return Validation(confirmed, edges, mixed(axes, tried[:count]))

@@ -24,7 +24,7 @@ from frazil.maps.masks import solvent_level
 from frazil.maps.resample import linear_resize, resize
 
 NUISANCES = 7
-LOTS = 48
+LOTS = 47
 # So wide a prior that nothing along a nuisance is taken for a change of structure.
 _FREE_VARIANCE = 1e3
 _NO_SYMMETRY = point_group("C1")
@@ -211,28 +211,27 @@ def _solve_scaled(matrix: Real, targets: Real) -> Real:
     return scales * np.linalg.solve(scales * matrix * scales.T + 1e-7 * np.eye(len(matrix)), scales * targets)
 
 
-def sweep(label: str, subspace: Subspace, half: int, moments: Moments, sums: BundleSums | None = None) -> None:
-    """Add one half set to `moments`, and its pseudo-images to `sums`."""
+def sweep(label: str, subspace: Subspace, copies: Index, moments: Moments, sums: BundleSums | None = None) -> None:
+    """Add some images to `moments`, and their pseudo-images to `sums`."""
     data = subspace.band.data
-    # All copies of a particle share its noise, so they share a lot.
-    lot_of_particle = np.cumsum(data.halves == half) % LOTS
 
     def work(batch: Batch) -> tuple[tuple[Index, Real, Real], list[tuple[Real, Real, Real]]]:
         fit = subspace.fit(batch)
-        terms = lot_of_particle[data.particles_of(batch.copies)], fit.scores, fit.information
+        # All copies of a particle share its noise, so they share a lot.
+        terms = data.particles_of(batch.copies) % LOTS, fit.scores, fit.information
         return terms, [fit.pseudo_images()] if sums else []
 
-    for results in data.visit(label, data.copies_by_half[half], subspace.band.last_shell, work):
+    for results in data.visit(label, copies, subspace.band.last_shell, work):
         moments.add(*map(np.concatenate, zip(*(terms for terms, _ in results), strict=True)))
         if sums:
             sums.add([insertions[0] for _, insertions in results])
 
 
-def power_step(label: str, subspace: Subspace, half: int, moments: Moments, ssnr: Real) -> Real:
-    """One half set's covariance times each component, under the Wiener filters of `ssnr` (components, shells)."""
+def power_step(label: str, subspace: Subspace, copies: Index, moments: Moments, ssnr: Real) -> Real:
+    """The covariance of some images times each component, under the Wiener filters of `ssnr` (components, shells)."""
     band = subspace.band
     sums = BundleSums(band.nuisance_bundle.grid, band.data.spectra.plane.up_to(band.last_shell), len(ssnr))
-    sweep(label, subspace, half, moments, sums)
+    sweep(label, subspace, copies, moments, sums)
 
     def solve(component: int) -> Real:
         single = sums.of_stack(component)

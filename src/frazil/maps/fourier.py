@@ -55,3 +55,8 @@ def low_pass(values: Real, last_radius: float) -> Real:
     spectrum = transform(values)
     edge = np.clip(4 * radii(spectrum.shape) / np.float32(last_radius) - 3, 0, 1)
     return inverse(spectrum * (1 + np.cos(np.float32(np.pi) * edge)) / 2)
+
+
+def refiltered(values: Real, gains: Real) -> Real:
+    """`filtered`, from a map to a map."""
+    return inverse(filtered(transform(values), gains))

@@ -33,7 +33,7 @@ def rank_plot(variances: Real, edges: Real, rank: int) -> Picture:
     axes.stairs(edges, np.append(places, len(places) + 1) - 0.5, baseline=None, color="black", label="edge of noise")
     axes.set_xticks(places)
     axes.legend(frameon=False)
-    return _picture(figure, "Rank", "The variance, in one half set, of the candidates that the other half set found.")
+    return _picture(figure, "Rank", "The candidates' variance on particles that had no part in finding them.")
 
 
 def coordinate_plots(coordinates: Real, uncertainties: Real, classes: Index) -> Picture:
