@@ -11,11 +11,12 @@ from frazil.covariance.local_changes import LocalChanges
 from frazil.covariance.solver import semidefinite
 from frazil.covariance.subspace import NUISANCES, Band, Moments, Subspace, free_prior, mixed, power_step, principal_axes
 from frazil.data import Index, Real
-from frazil.maps import fourier
 from frazil.maps.fsc import fsc
 
 # A candidate is filtered as if it had this SNR per image at least. Fainter ones could not be found anyway.
 _FAINTEST = 0.5
+# The share of a candidate's power that is expected to be no local change of the mean.
+_NOT_LOCAL = 0.5
 _SPARE_SSNR = 0.1
 
 
@@ -34,14 +35,14 @@ def search(bands: list[Band], start: Real, count: int, copies: Index, rng: np.ra
     """
     band, guides = bands[0], {band: LocalChanges(band) for band in set(bands)}
     noise = rng.standard_normal((count - len(start), *band.mask.shape), np.float32)
-    spare = [guides[band].restored(values, np.full(band.last_shell + 1, _SPARE_SSNR)) for values in noise]
-    volumes = np.concatenate([band.resized(start), spare]) * band.mask
+    spare = [guides[band].regularised(values, np.full(band.last_shell + 1, _SPARE_SSNR)) for values in noise]
+    volumes = np.concatenate([band.resized(start) * band.mask, spare])
     volumes, variances = mixed(band.orthonormaliser(volumes), volumes), np.zeros(count)
     for band in bands:
         moments = Moments(free_prior(variances))
-        ssnr = band.expected_ssnr(np.maximum(variances, _FAINTEST), len(copies))
+        ssnr = _NOT_LOCAL * band.expected_ssnr(np.maximum(variances, _FAINTEST), len(copies))
         products = power_step("Search", Subspace(band, band.resized(volumes), moments.prior), copies, moments, ssnr)
-        products = np.stack(list(map(guides[band].restored, products, ssnr))) * band.mask
+        products = np.stack(list(map(guides[band].regularised, products, ssnr)))
         weights, variances = _next_basis(band, products, moments, moments.solve()[0])
         # All candidates have fitted the noise, and the last has most likely fitted nothing else.
         volumes, variances = mixed(weights, products), variances - variances[-1]
@@ -79,8 +80,7 @@ def refine(band: Band, volumes: Real, variances: Real) -> Components:
     hidden = mixed(shared @ moments.mean_information[NUISANCES:, NUISANCES:], band.nuisances)
 
     def regularise(k: int) -> tuple[Real, Real]:
-        unfiltered = [fourier.refiltered(half[k], 1 + 1 / guess[k]) for half in products]
-        first, second = unfiltered[0] + hidden[k], unfiltered[1] + hidden[k]
+        first, second = (half[k] + hidden[k] for half in products)
         curve = fsc(first * band.mask, second * band.mask)[: band.last_shell + 1]
         estimates = ((first + second) / 2, 2), (first, 1), (second, 1)
         return np.stack([denoised(values, n * half_ssnr(curve), band.mask) for values, n in estimates]), curve

@@ -28,9 +28,9 @@ class LocalChanges:
     def _local_mean(self, values: Real) -> Real:
         return blur(values, _WINDOW_DIAMETERS * self._band.data.diameter_boxes, self._band.size)
 
-    def restored(self, filtered: Real, ssnr: Real) -> Real:
-        """Give a Wiener-filtered volume back what it lost of the local change that fits it best."""
-        seen = fourier.refiltered(filtered, self._whitening * (1 + 1 / ssnr))
+    def regularised(self, values: Real, ssnr: Real) -> Real:
+        """The local change that fits a noisy volume best, plus the rest of it under a Wiener filter."""
+        seen = fourier.refiltered(values, self._whitening)
         terms = zip(self._patterns, self._whitened, self._powers, strict=True)
         fit = np.sum([pattern * self._local_mean(seen * white) / power for pattern, white, power in terms], axis=0)
-        return filtered + fourier.refiltered(fit, 1 / (1 + ssnr))
+        return (fit + fourier.refiltered(values - fit, ssnr / (1 + ssnr))) * self._band.mask

@@ -19,6 +19,7 @@ from frazil.maps.fsc import crossing, fsc
 from frazil.maps.masks import diameter_boxes, solvent_level, sphere_mask
 
 _OUTLINE_SHELLS = 12
+_CONTRAST_PRECISION = 0.2**-2
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,20 @@ def _reconstruct(data: Dataset) -> tuple[Real, Real]:
 
 
 def _compare(data: Dataset, values: Real) -> Real:
-    """Re(x̄p), |p|² and the transfer's power, (3, groups, shells), for images x and the map's predictions p."""
+    """Sums for images x and the map's predictions p, (5, groups, shells).
+
+    They are Re(x̄p), |p|², the same two with p at each image's own contrast, and the transfer's power.
+    """
     projector, plane = Projector(values[None], data.oversampling), data.spectra.plane
 
     def compare(batch: Batch) -> tuple[Index, Real]:
         fit = projector.compare(pose_array(batch.rotations), batch.images, plane)
-        terms = np.stack([fit.cross, fit.power, plane.shell_sums(batch.images.transfer**2)], axis=1)
+        matched, evidence = (_CONTRAST_PRECISION + term.sum(axis=1, keepdims=True) for term in (fit.cross, fit.power))
+        contrast, transfer_power = matched / evidence, plane.shell_sums(batch.images.transfer**2)
+        terms = np.stack([fit.cross, fit.power, contrast * fit.cross, contrast**2 * fit.power, transfer_power], axis=1)
         return data.spectra.groups[data.particles_of(batch.copies)], terms
 
-    sums = np.zeros((len(data.scales), 3, plane.last_shell + 1))
+    sums = np.zeros((len(data.scales), 5, plane.last_shell + 1))
     for results in data.visit("Noise", np.append(_originals(data, 0), _originals(data, 1)), plane.last_shell, compare):
         for groups, terms in results:
             np.add.at(sums, groups, terms)
@@ -84,10 +90,10 @@ def estimate_mean(
     noise = initial_noise(spectra)
     data = Dataset(spectra, poses, halves, symmetry, noise, np.ones(len(noise)), diameter or 1.0)
     first, _ = _reconstruct(data)
-    cross, power, transfer_power = _compare(data, first)
+    cross, power, own_cross, own_power, transfer_power = _compare(data, first)
     data = replace(
         data,
-        noise_power=residual_noise(spectra, np.arange(len(spectra)), noise, cross, power),
+        noise_power=residual_noise(spectra, np.arange(len(spectra)), noise, own_cross, own_power),
         scales=fitted_scales(data.scales, cross, power),
         diameter_boxes=diameter or max(diameter_boxes(low_pass(first, _OUTLINE_SHELLS)), 0.2),
     )

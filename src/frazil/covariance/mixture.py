@@ -1,7 +1,7 @@
 """States, from a Gaussian mixture that is seen through each particle's own measurement error.
 
-The Gaussians share one covariance. Several of them are needed for an even continuum too, but there they overlap:
-only those with a gap between them are different states.
+A continuum needs several Gaussians too, but there they lie end to end. Only those with a gap between them are
+different states.
 """
 
 from dataclasses import dataclass
@@ -18,50 +18,56 @@ from frazil.data import Index, Real
 _MOST_FITTED = 2**14
 _SPLITS = 4
 _TRIES, _TRIAL_STEPS, _MOST_STEPS, _SETTLED_NATS = 4, 8, 150, 0.02
-# Gaussians that share out an even continuum lie 3.5 to 3.7 standard deviations apart.
+# Gaussians that share out an even continuum lie about 3.5 standard deviations apart.
 _GAP_DEVIATIONS = 5.0
 _RAREST_STATE = 0.01
+# A Gaussian this much lower than a neighbour is its tail, or a haze of outliers, and bridges no gap.
+_BACKGROUND_HEIGHT = 0.1
 _PER_BATCH = 1024
 
 
 @dataclass(frozen=True)
 class Mixture:
+    """Points come in bins, (bins, axes, members), whose members share an error covariance, (bins, axes, axes)."""
+
     shares: Real
     centres: Real
-    covariance: Real
+    covariances: Real
 
-    def expect(self, points: Real, errors: Real) -> tuple[Real, Real, float]:
-        """Points (bins, members, axes) share their bin's error covariance (bins, axes, axes).
+    def expect(self, points: Real, errors: Real) -> tuple[Real, Real, Real, float]:
+        """For each Gaussian and bin: the responsibilities, the precision, and it times the points' offsets.
 
-        Returns the responsibilities (bins, Gaussians, members), each bin's precision, and the log-likelihood.
+        Last comes the log-likelihood.
         """
-        precisions = np.linalg.inv(self.covariance + errors)
-        pulls = self.centres @ precisions
-        offsets = np.log(self.shares) - (pulls * self.centres).sum(axis=2) / 2
-        logs = pulls @ points.transpose(0, 2, 1) + offsets[:, :, None]
-        peaks = logs.max(axis=1, keepdims=True)
-        odds = np.exp(logs - peaks)
-        totals = odds.sum(axis=1, keepdims=True)
-        common = points.shape[1] * np.linalg.slogdet(precisions)[1].sum() - np.vdot(points @ precisions, points)
-        return odds / totals, precisions, float(common / 2 + (peaks + np.log(totals)).sum())
+        precisions = np.linalg.inv(self.covariances[:, None] + errors)
+        offsets = points - self.centres[:, None, :, None]
+        pulls = precisions @ offsets
+        heights = np.log(self.shares)[:, None] + np.linalg.slogdet(precisions)[1] / 2
+        logs = heights[:, :, None] - np.einsum("gbam,gbam->gbm", pulls, offsets) / 2
+        peaks = logs.max(axis=0)
+        odds = np.exp(np.maximum(logs - peaks, -50))
+        totals = odds.sum(axis=0)
+        return odds / totals, precisions, pulls, float((peaks + np.log(totals)).sum())
 
     def improved(self, points: Real, errors: Real, steps: int) -> tuple["Mixture", float]:
-        """EM, with a scoring step for the covariance: EM's own crawls where the states are tight."""
-        mixture, last = self, -np.inf
+        """EM, with a scoring step for the covariances: EM's own crawls where the states are tight."""
+        mixture, last, (count, axes) = self, -np.inf, self.centres.shape
         for _ in range(steps):
-            weights, precisions, likelihood = mixture.expect(points, errors)
+            weights, precisions, pulls, likelihood = mixture.expect(points, errors)
             if abs(likelihood - last) < _SETTLED_NATS:
                 break
-            counts, sums, last = weights.sum(axis=2) + 1e-9, weights @ points, likelihood
-            pulls = (sums @ precisions).sum(axis=0)[:, :, None]
-            centres = np.linalg.solve(np.tensordot(counts.T, precisions, 1), pulls)[:, :, 0]
-            cross = centres.T @ sums
-            scatter = points.transpose(0, 2, 1) @ points - cross - cross.transpose(0, 2, 1)
-            scatter += centres.T @ (counts[:, :, None] * centres)
-            gradient = (precisions @ scatter @ precisions / points.shape[1] - precisions).sum(axis=0)
-            curvature = np.einsum("bij,bkl->ikjl", precisions, precisions, optimize=True).reshape(gradient.size, -1)
-            step = np.linalg.solve(curvature, gradient.ravel()).reshape(gradient.shape)
-            mixture = Mixture(counts.sum(axis=0) / counts.sum(), centres, semidefinite(mixture.covariance + step))
+            counts, weighted, last = weights.sum(axis=2), pulls * weights[:, :, None], likelihood
+            summed = precisions * counts[:, :, None, None]
+            moves = np.linalg.solve(summed.sum(axis=1), weighted.sum(axis=(1, 3))[:, :, None])
+            # The scatter is taken about the new centres.
+            moved = precisions @ moves[:, None]
+            cross = moved * (weighted.sum(axis=3)[:, :, None] - counts[:, :, None, None] * moved.mT / 2)
+            gradients = (weighted @ pulls.mT - cross - cross.mT - summed).sum(axis=1).reshape(count, -1, 1)
+            curvatures = summed.reshape(*counts.shape, -1).mT @ precisions.reshape(*counts.shape, -1)
+            curvatures = curvatures.reshape(count, *[axes] * 4).swapaxes(2, 3).reshape(count, axes**2, -1)
+            changes = np.linalg.solve(curvatures, gradients).reshape(count, axes, axes)
+            shares = counts.sum(axis=1) / counts.sum()
+            mixture = Mixture(shares, mixture.centres + moves[:, :, 0], semidefinite(mixture.covariances + changes))
         return mixture, likelihood
 
 
@@ -72,36 +78,34 @@ def _binned(measured: Measurements, rows: Index) -> tuple[Real, Real]:
     for _ in range(_SPLITS):
         keys = np.take_along_axis(log_variances[bins], log_variances[bins].var(axis=1).argmax(axis=1)[:, None, None], 2)
         bins = np.take_along_axis(bins, keys[:, :, 0].argsort(axis=1), 1).reshape(2 * len(bins), -1)
-    return measured.positions[bins], measured.errors[bins].mean(axis=1)
+    return measured.positions[bins].mT.copy(), measured.errors[bins].mean(axis=1)
 
 
 def _grown(mixture: Mixture, points: Real, errors: Real, rng: np.random.Generator) -> tuple[Mixture, float]:
     """The best of a few tries at one more Gaussian, each begun at a point far from the others."""
-    shrunk = (points @ np.linalg.inv(errors + np.eye(points.shape[2]))).reshape(-1, points.shape[2])
-    distances = np.min([np.square(shrunk - centre).sum(axis=1) for centre in mixture.centres], axis=0)
-    count = len(mixture.shares) + 1
+    count, axes = mixture.centres.shape
+    shrunk = np.linalg.solve(errors + np.eye(axes), points).mT.reshape(-1, axes)
+    squares = np.array([np.square(shrunk - centre).sum(axis=1) for centre in mixture.centres])
+    distances, nearest = squares.min(axis=0), squares.argmin(axis=0)
 
-    def tried(seed: Real) -> tuple[Mixture, float]:
-        shares = np.append(mixture.shares * (count - 1), 1) / count
-        start = Mixture(shares, np.vstack([mixture.centres, seed]), mixture.covariance / 2)
+    def tried(seed: int) -> tuple[Mixture, float]:
+        parents = np.append(np.arange(count), nearest[seed])
+        halved = np.where(parents == nearest[seed], 0.5, 1)
+        centres = np.vstack([mixture.centres, shrunk[seed]])
+        start = Mixture(mixture.shares[parents] * halved, centres, mixture.covariances[parents] * halved[:, None, None])
         return start.improved(points, errors, _TRIAL_STEPS)
 
-    trials = parallel_map(tried, rng.choice(shrunk, _TRIES, p=distances / distances.sum()))
+    trials = parallel_map(tried, rng.choice(len(shrunk), _TRIES, p=distances / distances.sum()))
     return max(trials, key=lambda trial: trial[1])[0].improved(points, errors, _MOST_STEPS)
-
-
-def most_states(components: int) -> int:
-    """States in general position number one more than the components. More can lie in a row."""
-    return 2 * components + 4
 
 
 def _best_mixture(points: Real, errors: Real, rng: np.random.Generator) -> Mixture:
     """By the Bayesian information criterion."""
-    axes = points.shape[2]
-    price = (axes + 1) * np.log(points.size / axes) / 2
-    mixture, score = Mixture(np.ones(1), np.zeros((1, axes)), np.eye(axes)).improved(points, errors, _MOST_STEPS)
+    axes = points.shape[1]
+    price = (axes + 1) * (axes + 2) / 2 * np.log(points.size / axes) / 2
+    mixture, score = Mixture(np.ones(1), np.zeros((1, axes)), np.eye(axes)[None]).improved(points, errors, _MOST_STEPS)
     best = mixture
-    while len(mixture.shares) < min(len(best.shares) + 2, most_states(axes)):
+    while len(mixture.shares) < min(len(best.shares) + 2, 2 * axes + 4):
         mixture, likelihood = _grown(mixture, points, errors, rng)
         if (penalised := likelihood - price * (len(mixture.shares) - 1)) > score:
             best, score = mixture, penalised
@@ -111,12 +115,15 @@ def _best_mixture(points: Real, errors: Real, rng: np.random.Generator) -> Mixtu
 def _state_of_each(mixture: Mixture, typical_error: Real) -> Index:
     """Gaussians without a gap between them are one state. States count from the most common."""
     # A gap far narrower than the errors, or than the whole spread, is more than the fit can vouch for.
-    width = mixture.covariance + 0.1 * typical_error + 0.005 * np.eye(len(typical_error))
-    steps = mixture.centres[:, None] - mixture.centres
-    gaps = np.sqrt((steps @ np.linalg.inv(width) * steps).sum(axis=2))
-    states = connected_components(gaps < _GAP_DEVIATIONS)[1]
-    shares = np.bincount(states, mixture.shares)[states]
-    states = states[np.where(shares < _RAREST_STATE, np.inf, gaps).argmin(axis=1)]
+    widths = mixture.covariances + 0.1 * typical_error + 0.005 * np.eye(len(typical_error))
+    steps = (mixture.centres[:, None] - mixture.centres)[..., None]
+    gaps = np.sqrt(steps.mT @ np.linalg.solve((widths[:, None] + widths) / 2, steps))[:, :, 0, 0]
+    touching = gaps < _GAP_DEVIATIONS
+    heights = mixture.shares / np.sqrt(np.linalg.det(mixture.covariances + typical_error))
+    core = heights >= _BACKGROUND_HEIGHT * (touching * heights).max(axis=1)
+    states = connected_components(touching & core & core[:, None])[1]
+    core &= np.bincount(states, mixture.shares)[states] >= min(_RAREST_STATE, mixture.shares[core].max())
+    states = states[np.where(core, gaps, np.inf).argmin(axis=1)]
     return np.argsort(np.argsort(-np.bincount(states, mixture.shares), kind="stable"))[states]
 
 
@@ -146,8 +153,8 @@ def find_states(measured: Measurements, independent: Index, rng: np.random.Gener
     members = (states == np.arange(states.max() + 1)[:, None]).astype(float)
 
     def assign(rows: slice) -> tuple[Index, Real]:
-        probabilities = mixture.expect(measured.positions[rows, None], measured.errors[rows])[0][:, :, 0] @ members.T
-        return probabilities.argmax(axis=1), probabilities.max(axis=1)
+        probabilities = members @ mixture.expect(measured.positions[rows, :, None], measured.errors[rows])[0][:, :, 0]
+        return probabilities.argmax(axis=0), probabilities.max(axis=0)
 
     assigned = parallel_map(assign, runs(len(measured.positions), _PER_BATCH))
     shares = members @ mixture.shares

@@ -46,7 +46,7 @@ def descending_eigenpairs(matrix: Real) -> tuple[Real, Real]:
     return values[::-1], vectors[:, ::-1]
 
 
-def semidefinite(matrix: Real, floor: float = 0.0) -> Real:
-    """The nearest symmetric matrix with no eigenvalue below `floor`."""
-    values, vectors = descending_eigenpairs(matrix)
-    return vectors * np.maximum(values, floor) @ vectors.T
+def semidefinite(matrices: Real, floor: float = 0.0) -> Real:
+    """The nearest symmetric matrices, (..., n, n), with no eigenvalue below `floor`."""
+    values, vectors = np.linalg.eigh((matrices + matrices.mT) / 2)
+    return vectors * np.maximum(values, floor)[..., None, :] @ vectors.mT

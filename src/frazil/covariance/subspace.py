@@ -228,7 +228,11 @@ def sweep(label: str, subspace: Subspace, copies: Index, moments: Moments, sums:
 
 
 def power_step(label: str, subspace: Subspace, copies: Index, moments: Moments, ssnr: Real) -> Real:
-    """The covariance of some images times each component, under the Wiener filters of `ssnr` (components, shells)."""
+    """The covariance of some images times each component.
+
+    `ssnr`, (components, shells), says how far to damp the directions that few images see. A shell as a whole is
+    left unfiltered.
+    """
     band = subspace.band
     sums = BundleSums(band.nuisance_bundle.grid, band.data.spectra.plane.up_to(band.last_shell), len(ssnr))
     sweep(label, subspace, copies, moments, sums)
@@ -237,8 +241,9 @@ def power_step(label: str, subspace: Subspace, copies: Index, moments: Moments, 
         single = sums.of_stack(component)
         single.complete(_NO_SYMMETRY)
         weights = single.shell_weights()[0]
-        values = single.solve(0, np.ones_like(weights), weights[0] / ssnr[component])
-        return values - np.float32(solvent_level(values))
+        damping = 1 / np.maximum(ssnr[component], 1)
+        values = single.solve(0, np.ones_like(weights), weights[0] * damping)
+        return fourier.refiltered(values - np.float32(solvent_level(values)), 1 + damping)
 
     return np.stack(parallel_map(solve, range(len(ssnr))))
 

@@ -134,9 +134,9 @@ def _save(
 def _movie_script(frames: list[str], mean: Real) -> str:
     """ChimeraX runs a command file in the file's own folder, so the names need no path."""
     lines = [
-        f"open {' '.join(frames)} vseries true name motion id #100",
-        f"volume #100 level {0.3 * np.quantile(mean, 0.999):.4g}",
-        "vseries play #100 direction oscillate loop true maxFrameRate 10",
+        f"open {' '.join(frames)} vseries true",
+        f"volume #1 level {0.3 * np.quantile(mean, 0.999):.4g}",
+        "vseries play #1 direction oscillate loop true maxFrameRate 10",
     ]
     return "\n".join(lines) + "\n"
 

@@ -1,0 +1,176 @@
+"""`frazil variability` on simulated particles whose states are known."""
+
+import mrcfile
+import numpy as np
+import pytest
+import starfile
+from scipy.spatial.transform import Rotation
+
+import frazil
+from frazil.cli import main
+from frazil.data import Map
+from frazil.formats.mrc import write_map
+
+BOX, PIXEL = 32, 6.0
+ANGLES = ["rlnAngleRot", "rlnAngleTilt", "rlnAnglePsi"]
+POINTS = np.moveaxis(np.mgrid[:BOX, :BOX, :BOX][::-1], 0, -1) - BOX // 2
+BODY = np.random.default_rng(1).uniform(-6, 6, (30, 3))
+SITES = np.array([[9.0, 0, 2], [-3, -8, -4]])
+
+
+def blobs(centres, width=1.3):
+    return sum(np.exp(-np.square(POINTS - centre).sum(axis=-1) / (2 * width**2)) for centre in centres)
+
+
+STATES = [blobs(BODY), blobs(BODY) + blobs(SITES[:1], 2), blobs(BODY) + blobs(SITES[1:], 2)]
+
+
+def simulated(folder, maps, n=2000, snr=1.5, **options):
+    paths = [folder / f"map{number}.mrc" for number in range(len(maps))]
+    for path, values in zip(paths, maps, strict=True):
+        write_map(path, Map(values, PIXEL))
+    return frazil.simulate(*paths, n=n, snr=snr, out=folder / "simulated", **options) / "particles.star"
+
+
+def rows_of(path):
+    return starfile.read(path)["particles"]
+
+
+def edited(star, rows):
+    starfile.write(starfile.read(star) | {"particles": rows}, path := star.with_name("edited.star"))
+    return path
+
+
+def correlation(first, second):
+    return np.corrcoef(np.ravel(first), np.ravel(second))[0, 1]
+
+
+@pytest.fixture(scope="module")
+def star(tmp_path_factory):
+    return simulated(tmp_path_factory.mktemp("states"), STATES, shares=[0.55, 0.3, 0.15])
+
+
+@pytest.fixture(scope="module")
+def result(star):
+    return frazil.variability(star, out=star.parent / "found")
+
+
+def test_three_states_give_rank_two_with_their_classes_and_shares(star, result):
+    truth, found = rows_of(star)["rlnClassNumber"], rows_of(result / "particles.star")["rlnClassNumber"]
+    assert (result.summary["rank"], result.summary["outcome"]) == (2, "states")
+    assert np.mean(truth == found) > 0.97
+    np.testing.assert_allclose(result.summary["class_shares"], np.bincount(truth)[1:] / len(truth), atol=0.02)
+    assert result.report.read_text().count("<img") == 9
+
+
+def test_state_maps_and_variance_show_the_true_changes(result):
+    first, *others = (mrcfile.read(result / f"class00{number}.mrc") for number in (1, 2, 3))
+    scale = np.vdot(first, STATES[0]) / np.vdot(STATES[0], STATES[0])
+    for found, truth in zip(others, STATES[1:], strict=True):
+        change = scale * (truth - STATES[0])
+        assert np.linalg.norm(found - first - change) < 0.3 * np.linalg.norm(change)
+    variance = scale**2 * np.average(np.square(STATES - np.average(STATES, 0, [55, 30, 15])), 0, [55, 30, 15])
+    assert correlation(mrcfile.read(result / "variance.mrc"), variance) > 0.95
+    assert sum(result.summary["eigenvalues"]) == pytest.approx(variance.sum(), rel=0.25)
+
+
+def test_least_squares_eigenvalues_stand_clear_of_the_bulk(result):
+    clear = np.array(result.summary["low_resolution_snr"]) > 1.3 * result.summary["low_resolution_noise_edge_snr"]
+    assert clear.sum() == 2
+
+
+def test_uncertainties_match_the_actual_errors(star, result):
+    truth = np.array(result.summary["class_coordinates"])[rows_of(star)["rlnClassNumber"] - 1]
+    errors = (np.load(result / "coordinates.npy") - truth) / np.load(result / "uncertainties.npy")
+    np.testing.assert_allclose(errors.std(axis=0), 1, atol=0.2)
+
+
+def test_contrast_and_pose_errors_are_measured_and_are_not_components(tmp_path):
+    star, rng = simulated(tmp_path, STATES[:1]), np.random.default_rng(2)
+    with mrcfile.open(star.with_suffix(".mrcs"), "r+") as stack:
+        (tmp_path / "clean").mkdir()
+        clean = mrcfile.read(simulated(tmp_path / "clean", STATES[:1], snr=np.inf).with_suffix(".mrcs"))
+        stack.data[:] += clean * np.sqrt(1.5 / clean.var()) * rng.normal(0, 0.2, (len(clean), 1, 1))
+    rows = rows_of(star)
+    errors = Rotation.from_rotvec(rng.normal(0, 5 / np.sqrt(3), (len(rows), 3)), degrees=True)
+    rows[ANGLES] = (Rotation.from_euler("ZYZ", rows[ANGLES].to_numpy(copy=True), True) * errors).as_euler("ZYZ", True)
+    rows[["rlnOriginXAngst", "rlnOriginYAngst"]] += rng.normal(0, 2 / np.sqrt(2), (len(rows), 2))
+    result = frazil.variability(edited(star, rows), out=tmp_path / "found")
+    assert result.summary["rank"] == 0
+    assert "one state" in result.summary["verdict"]
+    measured = [result.summary[name] for name in ("contrast_deviation", "angle_error_degrees", "shift_error_angstroms")]
+    np.testing.assert_allclose(measured, [0.2, 5, 2], rtol=0.25)
+    assert set(rows_of(result / "particles.star")["rlnClassNumber"]) == {1}
+    assert not mrcfile.read(result / "variance.mrc").any()
+
+
+def test_a_motion_gives_a_movie_even_with_uneven_views(tmp_path):
+    arms = [np.array([[8, 0, 0], [10, 0, 3]]) + np.array([0, step, 0]) for step in np.linspace(-1.5, 1.5, 15)]
+    maps = [blobs(BODY) + 2 * blobs(arm, 1.6) for arm in arms]
+    rows = rows_of(star := simulated(tmp_path, maps, n=6000))
+    rows = rows[(rows["rlnAngleTilt"] < 50) | (rows.index % 6 == 0)]
+    result = frazil.variability(edited(star, rows), out=tmp_path / "found")
+    assert result.summary["outcome"] == "continuum"
+    direction = correlation(np.load(result / "coordinates.npy")[:, 0], rows["rlnClassNumber"])
+    assert abs(direction) > 0.85
+    frames = [mrcfile.read(result / name) for name in (result / "movie.cxc").read_text().split() if ".mrc" in name]
+    assert len(frames) == 11
+    assert np.sign(direction) * correlation(frames[-1] - frames[0], maps[-1] - maps[0]) > 0.9
+
+
+def test_symmetry_expansion_with_a_mask_classifies_each_site(tmp_path):
+    mate = np.array([-1, -1, 1])
+    body, sites = blobs([*BODY[:15], *BODY[:15] * mate]), [blobs([site], 2) for site in (SITES[0], SITES[0] * mate)]
+    occupied = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
+    star = simulated(tmp_path, body + np.tensordot(occupied, sites, 1), n=1000, shares=[4, 2, 2, 1])
+    write_map(tmp_path / "focus.mrc", Map(np.minimum(4 * blobs(SITES[:1], 2.5), 1), PIXEL))
+    result = frazil.variability(star, sym="C2", mask=tmp_path / "focus.mrc", out=tmp_path / "found")
+    given, copies = rows_of(star), rows_of(result / "particles.star")
+    assert result.summary["classes"] == 2
+    assert np.mean(copies["rlnClassNumber"] - 1 == occupied[given["rlnClassNumber"] - 1].ravel()) > 0.9
+    assert len(np.load(result / "coordinates.npy")) == len(copies)
+    assert copies["rlnImageName"][::2].tolist() == copies["rlnImageName"][1::2].tolist()
+    turns = Rotation.from_euler("ZYZ", copies[ANGLES].to_numpy(copy=True), degrees=True)
+    np.testing.assert_allclose(np.abs((turns[1::2] * turns[::2].inv()).as_rotvec()) - [0, 0, np.pi], 0, atol=1e-3)
+
+
+def test_a_rerun_is_identical_and_leaves_no_stale_maps(star, result, tmp_path):
+    (tmp_path / "class007.mrc").touch()
+    with pytest.raises(frazil.InputError, match="exists"):
+        frazil.variability(star, out=tmp_path)
+    assert main(["variability", str(star), "-o", str(tmp_path), "--overwrite"]) == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(result.summary["files"])
+    for name in ("coordinates.npy", "eigen002.mrc"):
+        assert (tmp_path / name).read_bytes() == (result / name).read_bytes()
+
+
+def test_blank_images_and_a_low_limit_on_components_are_survived(tmp_path):
+    star = simulated(tmp_path, STATES, n=1200)
+    with mrcfile.open(star.with_suffix(".mrcs"), "r+") as stack:
+        stack.data[::100] = 0
+    result = frazil.variability(star, components=1, out=tmp_path / "found")
+    assert result.summary["rank"] == 1
+    assert any("--components" in warning for warning in result.summary["warnings"])
+    assert np.isfinite(np.load(result / "coordinates.npy")).all()
+
+
+def test_pure_noise_has_rank_zero_and_a_warning(tmp_path):
+    result = frazil.variability(simulated(tmp_path, STATES, n=300, snr=1e-9), out=tmp_path / "found")
+    assert result.summary["rank"] == 0
+    assert any("poses are in doubt" in warning for warning in result.summary["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda rows: rows.drop(columns=ANGLES), {}, "refine"),
+        (lambda rows: rows[:50], {}, "at least 200"),
+        (lambda rows: rows.assign(rlnRandomSubset=1 + (rows.index < 5)), {}, "only 5 rows"),
+        (lambda rows: rows, {"components": 0}, "--components"),
+        (lambda rows: rows, {"diameter": 1000}, "--diameter"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(star, tmp_path, change, options, message):
+    with pytest.raises(frazil.InputError, match=message):
+        frazil.variability(edited(star, change(rows_of(star))), out=tmp_path / "found", **options)
+    assert not (tmp_path / "found").exists()
