@@ -31,7 +31,7 @@ class Variability:
     """A particle's map is the mean plus its `coordinates` times the `eigenvolumes`.
 
     The eigenvolumes are orthogonal, and each is the change for one standard deviation. At rank 0 there is one, the
-    best candidate. `nuisance_deviations` are of contrast, of the angles (radians) and of the shifts (boxes).
+    best candidate. `nuisance_deviations` are of contrast, and per axis of turns (radians) and shifts (boxes).
     """
 
     rank: int
@@ -52,10 +52,10 @@ class Variability:
     def path(self, frames: int) -> Real:
         """Coordinates along the first component, with the others following, so that a curved motion stays curved."""
         first, reliability = self.coordinates[:, 0], 1 - np.mean(self.uncertainties**2, axis=0)
-        # The coordinates are shrunk by their noise, and the steps are to span the true ones.
-        steps = np.linspace(*np.quantile(first, [0.02, 0.98]), frames)
+        steps = np.linspace(np.quantile(first, 0.02), np.quantile(first, 0.98), frames)
         weights = np.stack([np.exp(-0.5 * ((first - step) / (0.3 * first.std() + 1e-12)) ** 2) for step in steps])
         others = weights @ self.coordinates[:, 1:] / (weights.sum(axis=1, keepdims=True) + 1e-30)
+        # Noise has shrunk the coordinates, the weak ones most.
         return np.column_stack([steps, others / np.maximum(reliability[1:], 0.2)])
 
 
@@ -95,12 +95,6 @@ def _on_principal_axes(components: Components, measured: Measurements) -> tuple[
     return weights, measured.transformed(np.linalg.inv(weights), centre)
 
 
-def _nuisance_deviations(components: Components) -> tuple[float, float, float]:
-    """The angle is the whole turn's, and the shift is the length of the part that an image shows."""
-    variances = np.diag(components.nuisance_covariance) / components.band.nuisance_norms**2
-    return math.sqrt(variances[0]), math.sqrt(variances[1:4].sum()), math.sqrt(variances[4:].sum() * 2 / 3)
-
-
 def analyse(data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np.random.Generator) -> Variability:
     fine = Band(data, mean, mask, _search_shell(data, mean))
     coarse = Band(data, mean, mask, max(round(fine.last_shell / _BAND_GROWTH), min(fine.last_shell, 8)))
@@ -126,8 +120,8 @@ def analyse(data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np
         np.array([crossing(curve) for curve in curves]),
         *measured.posterior(),
         states,
-        _nuisance_deviations(components),
+        components.band.nuisance_deviations(components.nuisance_covariance),
         low_resolution,
         validation,
-        passes=3 + 1 + len(bands) + 1 + refinements + 1,
+        passes=3 + 1 + len(bands) + 2 + refinements + 1,
     )

@@ -8,8 +8,17 @@ from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.covariance.denoise import denoised, half_ssnr
 from frazil.covariance.local_changes import LocalChanges
-from frazil.covariance.solver import semidefinite
-from frazil.covariance.subspace import NUISANCES, Band, Moments, Subspace, free_prior, mixed, power_step, principal_axes
+from frazil.covariance.subspace import (
+    NUISANCES,
+    Band,
+    Moments,
+    Subspace,
+    free_prior,
+    mixed,
+    nuisances_alone,
+    power_step,
+    principal_axes,
+)
 from frazil.data import Index, Real
 from frazil.maps.fsc import fsc
 
@@ -87,7 +96,7 @@ def refine(band: Band, volumes: Real, variances: Real) -> Components:
 
     estimates, curves = map(np.stack, zip(*parallel_map(regularise, range(len(volumes))), strict=True))
     weights, variances = _next_basis(band, estimates[:, 0], moments, covariance)
-    followed = shared @ np.linalg.solve(semidefinite(covariance[NUISANCES:, NUISANCES:], _FAINTEST / 5), shared.T)
-    left = semidefinite(covariance[:NUISANCES, :NUISANCES] - followed)
     estimates = mixed(weights, estimates)
-    return Components(band, estimates[:, 0], estimates[:, 1:].swapaxes(0, 1), variances, curves, left)
+    return Components(
+        band, estimates[:, 0], estimates[:, 1:].swapaxes(0, 1), variances, curves, nuisances_alone(covariance)
+    )

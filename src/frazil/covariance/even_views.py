@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse, special
 
 from frazil.covariance.harmonics import degrees_of, labels
-from frazil.data import Index, Real
+from frazil.data import Complex, Index, Real
 
 
 @cache
@@ -45,13 +45,18 @@ def _to_complex(top: int) -> sparse.csr_array:
     return sparse.csr_array((values, (np.tile(place, 2), np.concatenate([cosines, sines]))))
 
 
+def _on_both_sides(matrices: tuple[sparse.csr_array, sparse.csr_array], block: Complex) -> Complex:
+    return matrices[0] @ (matrices[1] @ block.T).T
+
+
 class EvenViews:
     """L for the block of Σ between two blocks of harmonics, as the product of sparse factors."""
 
     def __init__(self, left_top: int, right_top: int) -> None:
-        self._bases = _to_complex(left_top), _to_complex(right_top)
+        left, right = self._bases = _to_complex(left_top), _to_complex(right_top)
+        self._inverse_bases = left.T.conj(), right.T.conj()
         pairs = [(int(first), int(second)) for first in degrees_of(left_top) for second in degrees_of(right_top)]
-        reach, width = left_top + right_top, self._bases[1].shape[0]
+        reach, width = left_top + right_top, right.shape[0]
         self._shape = reach + 1, len(pairs), 2 * reach + 1
         equator = np.sqrt(4 * np.pi) * special.sph_legendre_p_all(reach, reach, np.pi / 2)[0]
         seen_along_z = np.zeros((reach + 1, len(pairs), 2 * left_top + 1, 2 * right_top + 1))
@@ -63,7 +68,7 @@ class EvenViews:
             columns = (first * (first + 1) // 2 + m1) * width + second * (second + 1) // 2 + m2
             entries.append((values, np.ravel_multi_index((totals, pair, m1 + m2 + reach), self._shape), columns))
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        self._coupling = sparse.coo_array((values, (rows, columns)), (np.prod(self._shape), columns.max() + 1))
+        self._coupling = sparse.csc_array((values + 0j, (rows, columns)), (np.prod(self._shape), columns.max() + 1))
         flat = seen_along_z.reshape(reach + 1, len(pairs), -1)
         # The mean over all rotations of the view along z keeps its mean over M.
         self.couplings = flat @ flat.transpose(0, 2, 1) / (2 * np.arange(reach + 1) + 1)[:, None, None]
@@ -73,7 +78,6 @@ class EvenViews:
 
     def apply(self, couplings: Real, block: Real) -> Real:
         """L Σ with `self.couplings`, and the solution of the normal equations with `inverse_couplings`."""
-        left, right = self._bases
-        coupled = (self._coupling @ (left @ block @ right.T).ravel()).reshape(self._shape)
-        uncoupled = (self._coupling.T @ (couplings @ coupled).ravel()).reshape(block.shape)
-        return (left.T.conj() @ uncoupled @ right.conj()).real
+        coupled = (self._coupling @ _on_both_sides(self._bases, block).ravel()).reshape(self._shape)
+        mixed = (couplings @ coupled.view(float)).view(complex)
+        return _on_both_sides(self._inverse_bases, (self._coupling.T @ mixed.ravel()).reshape(block.shape)).real

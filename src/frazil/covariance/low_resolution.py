@@ -25,7 +25,7 @@ from frazil.maps import fourier
 
 _HIGHEST_DEGREE, _MOST_SHELLS = 12, 8
 _VIEWS = 300
-_RIDGE, _TOLERANCE, _MOST_STEPS = 0.05, 0.02, 30
+_RIDGE, _TOLERANCE, _MOST_STEPS = 0.05, 0.03, 12
 
 
 def hemisphere(count: int) -> Real:
@@ -51,7 +51,8 @@ class HarmonicBasis:
     @classmethod
     def for_particle(cls, plane: Plane, diameter_boxes: float) -> "HarmonicBasis":
         """On shell s a particle has degrees up to π s times its diameter, and little power in the last fifth."""
-        shells, tops = [], []
+        shells: list[int] = []
+        tops: list[int] = []
         for shell in range(1, min(_MOST_SHELLS, plane.last_shell) + 1):
             needed = round(0.8 * np.pi * shell * diameter_boxes)
             if needed <= _HIGHEST_DEGREE + 1:

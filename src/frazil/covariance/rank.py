@@ -1,13 +1,25 @@
 """Which components are real: those that particles which had no part in finding them confirm."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from frazil.compute.progress import stage
-from frazil.covariance.solver import descending_eigenpairs
-from frazil.covariance.subspace import LOTS, NUISANCES, Band, Moments, Subspace, free_prior, mixed, sweep
-from frazil.data import Index, Real
+from frazil.covariance.dataset import Dataset
+from frazil.covariance.solver import descending_eigenpairs, semidefinite
+from frazil.covariance.subspace import (
+    LOTS,
+    NUISANCES,
+    Band,
+    Moments,
+    Subspace,
+    free_prior,
+    mixed,
+    nuisances_alone,
+    sweep,
+)
+from frazil.data import Index, Poses, Real
 from frazil.maps import fourier
 
 _DECOYS = 4
@@ -44,6 +56,14 @@ def _decoys(band: Band, like: Real, rng: np.random.Generator) -> Real:
     return np.stack([scrambled(like[place % len(like)]) for place in range(_DECOYS)])
 
 
+def _shaken(data: Dataset, radians: float, boxes: float, rng: np.random.Generator) -> Dataset:
+    """The same images with further errors in their poses, of these deviations per axis."""
+    count = len(data.halves)
+    turns = Rotation.from_rotvec(rng.normal(0, radians, (count, 3))).as_matrix()
+    moves = rng.normal(0, boxes * data.spectra.box_angstroms, (count, 2))
+    return replace(data, poses=Poses(data.poses.rotations @ turns, data.poses.origins_angstroms + moves))
+
+
 @stage("rank")
 def validate(band: Band, candidates: Real, variances: Real, held_out: Index, rng: np.random.Generator) -> Validation:
     """Estimate the covariance among the candidates anew, on images whose noise they cannot have fitted."""
@@ -51,10 +71,18 @@ def validate(band: Band, candidates: Real, variances: Real, held_out: Index, rng
     own = slice(NUISANCES, NUISANCES + count)
     tried = np.concatenate([candidates, _decoys(band, candidates, rng)])
     tried = mixed(band.orthonormaliser(tried), tried)
-    moments = Moments(free_prior(np.append(variances, np.zeros(_DECOYS))))
-    sweep("Rank", Subspace(band, tried, moments.prior), held_out, moments)
-    covariance, errors = moments.solve()
-    confirmed, axes = descending_eigenpairs(covariance[own, own])
+    subspace = Subspace(band, tried, free_prior(np.append(variances, np.zeros(_DECOYS))))
+
+    def estimate(data: Dataset) -> tuple[Real, Real]:
+        sweep("Rank", data, held_out, subspace, moments := Moments(subspace.prior))
+        return moments.solve()
+
+    covariance, errors = estimate(band.data)
+    # The nuisances cover pose errors to first order only. What they miss grows when the errors are made larger,
+    # whereas a real change of structure fades.
+    _, radians, boxes = band.nuisance_deviations(nuisances_alone(covariance[: own.stop, : own.stop]))
+    growth = semidefinite((estimate(_shaken(band.data, radians, boxes, rng))[0] - covariance)[own, own])
+    confirmed, axes = descending_eigenpairs(covariance[own, own] - growth)
     # Each draw is the difference of two random halves of the lots: a covariance with the noise and no signal.
     draws = np.tensordot(rng.choice([-1.0, 1.0], (_DRAWS, LOTS)), axes.T @ errors[:, own, own] @ axes, 1)
     peaks = np.array([np.linalg.eigvalsh(draws[:, place:, place:])[:, -1] for place in range(count)])

@@ -5,6 +5,7 @@ nuisances: the mean itself (contrast), and its derivatives by rotation and by sh
 Volumes are scaled to a power of 1 in an average whitened image, so a variance is a signal-to-noise ratio per image.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from frazil.compute.lanes import LANES
 from frazil.compute.threads import parallel_map
 from frazil.covariance.dataset import Batch, Dataset
 from frazil.covariance.mean import Mean
-from frazil.covariance.solver import descending_eigenpairs
+from frazil.covariance.solver import descending_eigenpairs, semidefinite
 from frazil.data import Complex, Index, Real
 from frazil.imaging.bundles import Bundle, BundleSums, bundle_slices, bundled
 from frazil.imaging.symmetry import point_group
@@ -25,8 +26,10 @@ from frazil.maps.resample import linear_resize, resize
 
 NUISANCES = 7
 LOTS = 47
+_SHIFTS = slice(4, NUISANCES)
 # So wide a prior that nothing along a nuisance is taken for a change of structure.
 _FREE_VARIANCE = 1e3
+_LEAST_FOLLOWED = 0.5
 _NO_SYMMETRY = point_group("C1")
 
 
@@ -77,6 +80,11 @@ class Band:
     def _nuisance_axes(self) -> Real:
         return np.linalg.qr(self._as_seen(self.nuisances).T)[0]
 
+    def nuisance_deviations(self, covariance: Real) -> tuple[float, float, float]:
+        """Of the contrast, and of the turn about one axis (radians) and the shift along one (boxes)."""
+        variances = np.maximum(np.diag(covariance)[:NUISANCES], 0) / self.nuisance_norms**2
+        return math.sqrt(variances[0]), math.sqrt(variances[1:4].mean()), math.sqrt(variances[_SHIFTS].mean())
+
     def resized(self, volumes: Real) -> Real:
         return np.stack([resize(values, self.size) for values in volumes])
 
@@ -108,21 +116,21 @@ class Band:
 class Fit:
     """A batch against the volumes B, under a prior covariance Σ, so that an image r has covariance C = I + B Σ Bᵀ.
 
-    `scores` is Bᵀ C⁻¹ r and `information` is Bᵀ C⁻¹ B. `slices` is (images, floats, lanes), and `lanes` says
-    which of those hold B's slices and, last, r.
+    `scores` is Bᵀ C⁻¹ r and `information` is Bᵀ C⁻¹ B. `slices` is (images, floats, lanes), and its product with
+    `selector` is B's slices and, last, r.
     """
 
     batch: Batch
     prior: Real
     slices: Real
-    lanes: Index
+    selector: Real
     scores: Real
     information: Real
 
     def _mix(self, weights: Real, width: int) -> Real:
         """Sums of B's slices and r, by `weights` (images, sums, volumes + 1), padded to (images, floats, width)."""
         placed = np.zeros((len(weights), self.slices.shape[2], width), np.float32)
-        placed[:, self.lanes, : weights.shape[1]] = weights.transpose(0, 2, 1)
+        placed[:, :, : weights.shape[1]] = self.selector @ weights.mT
         return self.slices @ placed
 
     def _residual_weights(self) -> Real:
@@ -154,18 +162,26 @@ class Subspace:
         self.band, self.prior = band, prior
         self._bundles = [band.nuisance_bundle, *bundled(components, band.data.oversampling)]
         # The nuisances leave one lane of their bundle free. It takes the image, so one product gives all sums.
-        self._lanes = np.r_[:NUISANCES, LANES : LANES + len(components), NUISANCES]
+        lanes = np.r_[:NUISANCES, LANES : LANES + len(components), NUISANCES]
+        self._in_lanes = np.eye(LANES * len(self._bundles))[:, lanes]
+
+    def _selector(self, rotations: Real) -> Real:
+        """A shift along the view changes nothing. It is taken out, or interpolation errors would stand in for it."""
+        selector, norms = np.tile(self._in_lanes, (len(rotations), 1, 1)), self.band.nuisance_norms[_SHIFTS]
+        views = rotations[:, :, 2]
+        selector[:, _SHIFTS, _SHIFTS] -= (views * norms)[:, :, None] * (views / norms)[:, None]
+        return selector
 
     def fit(self, batch: Batch) -> Fit:
-        images, lanes = batch.images, self._lanes
+        images, selector = batch.images, self._selector(batch.rotations)
         slices = bundle_slices(self._bundles, batch.rotations, images.plane, images.transfer)
         slices = slices.reshape(len(slices), -1, slices.shape[3])
         np.subtract(
             images.spectra.view(np.float32), self.band.nuisance_norms[0] * slices[:, :, 0], slices[:, :, NUISANCES]
         )
-        products = (slices.transpose(0, 2, 1) @ slices)[:, lanes[:-1, None], lanes].astype(float)
+        products = selector.mT[:, :-1] @ (slices.mT @ slices).astype(float) @ selector
         weighted = np.linalg.solve(np.eye(len(self.prior)) + products[:, :, :-1] @ self.prior, products)
-        return Fit(batch, self.prior, slices, lanes, weighted[:, :, -1], weighted[:, :, :-1])
+        return Fit(batch, self.prior, slices, selector, weighted[:, :, -1], weighted[:, :, :-1])
 
 
 class Moments:
@@ -211,9 +227,10 @@ def _solve_scaled(matrix: Real, targets: Real) -> Real:
     return scales * np.linalg.solve(scales * matrix * scales.T + 1e-7 * np.eye(len(matrix)), scales * targets)
 
 
-def sweep(label: str, subspace: Subspace, copies: Index, moments: Moments, sums: BundleSums | None = None) -> None:
+def sweep(
+    label: str, data: Dataset, copies: Index, subspace: Subspace, moments: Moments, sums: BundleSums | None = None
+) -> None:
     """Add some images to `moments`, and their pseudo-images to `sums`."""
-    data = subspace.band.data
 
     def work(batch: Batch) -> tuple[tuple[Index, Real, Real], list[tuple[Real, Real, Real]]]:
         fit = subspace.fit(batch)
@@ -235,7 +252,7 @@ def power_step(label: str, subspace: Subspace, copies: Index, moments: Moments, 
     """
     band = subspace.band
     sums = BundleSums(band.nuisance_bundle.grid, band.data.spectra.plane.up_to(band.last_shell), len(ssnr))
-    sweep(label, subspace, copies, moments, sums)
+    sweep(label, band.data, copies, subspace, moments, sums)
 
     def solve(component: int) -> Real:
         single = sums.of_stack(component)
@@ -251,3 +268,10 @@ def power_step(label: str, subspace: Subspace, copies: Index, moments: Moments, 
 def principal_axes(covariance: Real) -> tuple[Real, Real]:
     """The variances and directions among the components, whatever the nuisances do."""
     return descending_eigenpairs(covariance[NUISANCES:, NUISANCES:])
+
+
+def nuisances_alone(covariance: Real) -> Real:
+    """The nuisances' covariance, less the part that follows the components."""
+    shared, own = covariance[:NUISANCES, NUISANCES:], covariance[NUISANCES:, NUISANCES:]
+    followed = shared @ np.linalg.solve(semidefinite(own, _LEAST_FOLLOWED), shared.T)
+    return semidefinite(covariance[:NUISANCES, :NUISANCES] - followed)

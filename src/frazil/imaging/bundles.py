@@ -38,7 +38,7 @@ def _locate_block(axes: Axes, kx: Real, ky: Real, shape: tuple[int, ...], cells:
 
 
 @per_sample
-def _corners(cell: int, shape: tuple[int, ...], stride: int, offset: int) -> tuple[int, ...]:
+def _corners(cell: int, shape: tuple[int, ...], stride: int, offset: int) -> tuple[np.intp, ...]:
     near, row, section = stride * np.intp(cell) + offset, stride * shape[2], stride * shape[1] * shape[2]
     far = near + section
     return near, near + stride, near + row, near + row + stride, far, far + stride, far + row, far + row + stride
