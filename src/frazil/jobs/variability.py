@@ -103,7 +103,9 @@ def _verdict(found: Variability) -> str:
         "states": f"{len(shares)} states, with {', '.join(f'{share:.0%}' for share in shares)} of the particles.",
         "continuum": "a continuum, or states too close for these images to separate.",
     }
-    return f"Rank {found.rank}: {findings[_outcome(found)]}"
+    # C rigid states span C - 1 components at most.
+    remainder = " More variation remains within them." if 1 < len(shares) <= found.rank else ""
+    return f"Rank {found.rank}: {findings[_outcome(found)]}{remainder}"
 
 
 def _numbered(stem: str, count: int) -> list[str]:
