@@ -88,11 +88,15 @@ def refine(band: Band, volumes: Real, variances: Real) -> Components:
     shared = covariance[:NUISANCES, NUISANCES:]
     hidden = mixed(shared @ moments.mean_information[NUISANCES:, NUISANCES:], band.nuisances)
 
+    guide = LocalChanges(band)
+
     def regularise(k: int) -> tuple[Real, Real]:
-        first, second = (half[k] + hidden[k] for half in products)
-        curve = fsc(first * band.mask, second * band.mask)[: band.last_shell + 1]
-        estimates = ((first + second) / 2, 2), (first, 1), (second, 1)
-        return np.stack([denoised(values, n * half_ssnr(curve), band.mask) for values, n in estimates]), curve
+        halves = np.stack([half[k] + hidden[k] for half in products])
+        fits = np.stack([guide.fitted(values) for values in halves])
+        ssnr = half_ssnr(fsc(*((halves - fits) * band.mask))[: band.last_shell + 1])
+        sources = (halves.mean(axis=0), fits.mean(axis=0), 2 * ssnr), *zip(halves, fits, (ssnr, ssnr), strict=True)
+        estimates = [fit * band.mask + denoised(values - fit, own, band.mask) for values, fit, own in sources]
+        return np.stack(estimates), fsc(*(halves * band.mask))[: band.last_shell + 1]
 
     estimates, curves = map(np.stack, zip(*parallel_map(regularise, range(len(volumes))), strict=True))
     weights, variances = _next_basis(band, estimates[:, 0], moments, covariance)

@@ -1,7 +1,8 @@
 """What most variation looks like: parts of the mean that move a little, or come and go.
 
 Such a change is the mean and its gradient, times fields that vary slowly across the molecule. Those have a hundred
-or so unknowns where a free volume has thousands, so they show through far more noise. They only guide the search.
+or so unknowns where a free volume has thousands, so they show through far more noise. What they cannot
+express is kept too, under a Wiener filter.
 """
 
 import numpy as np
@@ -28,9 +29,13 @@ class LocalChanges:
     def _local_mean(self, values: Real) -> Real:
         return blur(values, _WINDOW_DIAMETERS * self._band.data.diameter_boxes, self._band.size)
 
-    def regularised(self, values: Real, ssnr: Real) -> Real:
-        """The local change that fits a noisy volume best, plus the rest of it under a Wiener filter."""
+    def fitted(self, values: Real) -> Real:
+        """The local change that fits a noisy volume best."""
         seen = fourier.refiltered(values, self._whitening)
         terms = zip(self._patterns, self._whitened, self._powers, strict=True)
-        fit = np.sum([pattern * self._local_mean(seen * white) / power for pattern, white, power in terms], axis=0)
+        return np.sum([pattern * self._local_mean(seen * white) / power for pattern, white, power in terms], axis=0)
+
+    def regularised(self, values: Real, ssnr: Real) -> Real:
+        """That change, plus the rest of the volume under a Wiener filter."""
+        fit = self.fitted(values)
         return (fit + fourier.refiltered(values - fit, ssnr / (1 + ssnr))) * self._band.mask
