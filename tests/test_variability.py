@@ -104,6 +104,12 @@ def test_contrast_and_pose_errors_are_measured_and_are_not_components(tmp_path):
     assert not mrcfile.read(result / "variance.mrc").any()
 
 
+def test_clean_images_of_one_state_have_rank_zero(tmp_path):
+    assert (
+        frazil.variability(simulated(tmp_path, STATES[:1], n=1000, snr=20), out=tmp_path / "found").summary["rank"] == 0
+    )
+
+
 def test_a_motion_gives_a_movie_even_with_uneven_views(tmp_path):
     arms = [np.array([[8, 0, 0], [10, 0, 3]]) + np.array([0, step, 0]) for step in np.linspace(-1.5, 1.5, 15)]
     maps = [blobs(BODY) + 2 * blobs(arm, 1.6) for arm in arms]

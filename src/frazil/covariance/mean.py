@@ -1,24 +1,27 @@
 """The least-squares mean, and with it each group's noise spectrum and scale."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from frazil.compute.progress import stage
 from frazil.covariance.dataset import Batch, Dataset
 from frazil.data import Index, Poses, Real
-from frazil.imaging.backprojection import Backprojection
+from frazil.imaging.backprojection import Backprojection, Insertion
 from frazil.imaging.grid import Grid
 from frazil.imaging.noise import fitted_scales, initial_noise, residual_noise
 from frazil.imaging.poses import pose_array
 from frazil.imaging.projection import Projector
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.symmetry import Symmetry
-from frazil.maps.fourier import low_pass
+from frazil.maps.fourier import low_pass, refiltered
 from frazil.maps.fsc import crossing, fsc
 from frazil.maps.masks import diameter_boxes, solvent_level, sphere_mask
 
 _OUTLINE_SHELLS = 12
+# Parts that move, or are seldom there, are faint in the mean and reach past its outline.
+_MARGIN = 1.1
 _CONTRAST_PRECISION = 0.2**-2
 
 
@@ -42,22 +45,36 @@ def _originals(data: Dataset, half: int) -> Index:
     return copies[copies % len(data.symmetry) == 0]
 
 
-def _reconstruct(data: Dataset) -> tuple[Real, Real]:
-    """The map, under a prior that the FSC of its halves sets, and that FSC."""
+def _reconstruct(data: Dataset, start: Real | None) -> tuple[Real, Real]:
+    """The map, under a prior that the FSC of its halves sets, and that FSC.
+
+    Gridding errs by a few percent, which at high SNR would pass for variation. From a `start`, only what that
+    leaves of the images is gridded, so the error is squared.
+    """
     plane = data.spectra.plane
-    sums = Backprojection(Grid.of(plane.box, data.oversampling), plane.last_shell, halves=2, classes=1)
+    projector = None if start is None else Projector(start[None])
+
+    def insertion(half: int, batch: Batch) -> Insertion:
+        images, poses = batch.images, pose_array(batch.rotations)
+        if projector:
+            images.spectra[:] -= images.transfer * projector.slices(poses, plane)
+        return half, images, poses
+
+    sums = Backprojection(Grid.of(plane.box), plane.last_shell, halves=2, classes=1)
     for half in (0, 1):
-        for batches in data.visit("Mean", _originals(data, half), plane.last_shell, lambda batch: batch):
-            sums.add([(half, batch.images, pose_array(batch.rotations)) for batch in batches])
+        for insertions in data.visit("Mean", _originals(data, half), plane.last_shell, partial(insertion, half)):
+            sums.add(insertions)
     sums.complete(data.symmetry)
     weights = sums.shell_weights()[:, 0].mean(axis=0)
-    sphere = sphere_mask((plane.box,) * 3, data.diameter_boxes)
+    sphere = sphere_mask((plane.box,) * 3, min(_MARGIN * data.diameter_boxes, 1))
 
-    def solve(shares: Real, noise_to_signal: Real | float) -> Real:
+    def solve(shares: Real, noise_to_signal: Real) -> Real:
         values = sums.solve(0, np.outer(shares, np.ones_like(weights)), weights * noise_to_signal)
+        if start is not None:
+            values += refiltered(start, shares.sum() / (shares.sum() + noise_to_signal))
         return (values - np.float32(solvent_level(values))) * sphere
 
-    curve = fsc(*(solve(shares, 0.01) for shares in np.eye(2)))[: len(weights)]
+    curve = fsc(*(solve(shares, np.full_like(weights, 0.01)) for shares in np.eye(2)))[: len(weights)]
     return solve(np.ones(2), 1 / np.clip(curve, 1e-3, 0.9999) - 1), curve
 
 
@@ -66,7 +83,7 @@ def _compare(data: Dataset, values: Real) -> Real:
 
     They are Re(x̄p), |p|², the same two with p at each image's own contrast, and the transfer's power.
     """
-    projector, plane = Projector(values[None], data.oversampling), data.spectra.plane
+    projector, plane = Projector(values[None]), data.spectra.plane
 
     def compare(batch: Batch) -> tuple[Index, Real]:
         fit = projector.compare(pose_array(batch.rotations), batch.images, plane)
@@ -89,13 +106,15 @@ def estimate_mean(
     """Three passes: a first map, the noise that it leaves, and the map under that noise. `diameter` is in boxes."""
     noise = initial_noise(spectra)
     data = Dataset(spectra, poses, halves, symmetry, noise, np.ones(len(noise)), diameter or 1.0)
-    first, _ = _reconstruct(data)
+    first, curve = _reconstruct(data, None)
     cross, power, own_cross, own_power, transfer_power = _compare(data, first)
     data = replace(
         data,
         noise_power=residual_noise(spectra, np.arange(len(spectra)), noise, own_cross, own_power),
         scales=fitted_scales(data.scales, cross, power),
-        diameter_boxes=diameter or max(diameter_boxes(low_pass(first, _OUTLINE_SHELLS)), 0.2),
+        diameter_boxes=diameter or float(np.clip(_MARGIN * diameter_boxes(low_pass(first, _OUTLINE_SHELLS)), 0.2, 1)),
     )
     reweighting = noise / data.noise_power * data.scales[:, None] ** 2 / len(spectra)
-    return data, Mean(*_reconstruct(data), (power * reweighting).sum(0), (transfer_power * reweighting).sum(0))
+    # The second map's halves share their start, so the first FSC is the one to report.
+    values, _ = _reconstruct(data, first)
+    return data, Mean(values, curve, (power * reweighting).sum(axis=0), (transfer_power * reweighting).sum(axis=0))
