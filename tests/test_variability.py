@@ -85,6 +85,13 @@ def test_uncertainties_match_the_actual_errors(star, result):
     np.testing.assert_allclose(errors.std(axis=0), 1, atol=0.2)
 
 
+def test_select_takes_a_state_or_a_range_of_a_coordinate(result, tmp_path):
+    by_state = frazil.select(result.folder, classes=[3], out=tmp_path / "state")
+    assert by_state.summary["particles"] == result.summary["class_counts"][2]
+    by_range = frazil.select(result.folder, component=2, between=(0, 9), out=tmp_path / "range")
+    assert by_range.summary["particles"] == np.sum(np.load(result / "coordinates.npy")[:, 1] >= 0)
+
+
 def test_contrast_and_pose_errors_are_measured_and_are_not_components(tmp_path):
     star, rng = simulated(tmp_path, STATES[:1]), np.random.default_rng(2)
     with mrcfile.open(star.with_suffix(".mrcs"), "r+") as stack:

@@ -6,17 +6,35 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from frazil.covariance.pca import projected_pca
     from frazil.data import InputError
+    from frazil.jobs.abinitio import abinitio
+    from frazil.jobs.classify2d import classify2d
+    from frazil.jobs.classify3d import classify3d
     from frazil.jobs.demo import demo
     from frazil.jobs.flip import flip
     from frazil.jobs.info import info
     from frazil.jobs.postprocess import postprocess
     from frazil.jobs.reconstruct import reconstruct
     from frazil.jobs.refine import refine
+    from frazil.jobs.select import select
     from frazil.jobs.simulate import simulate
     from frazil.jobs.variability import variability
 
-__all__ = ["InputError", "demo", "flip", "info", "postprocess", "reconstruct", "refine", "simulate"]
-__all__ += ["projected_pca", "variability"]
+__all__ = [
+    "InputError",
+    "abinitio",
+    "classify2d",
+    "classify3d",
+    "demo",
+    "flip",
+    "info",
+    "postprocess",
+    "projected_pca",
+    "reconstruct",
+    "refine",
+    "select",
+    "simulate",
+    "variability",
+]
 __version__ = "0.1.0"
 
 
@@ -24,8 +42,8 @@ def __getattr__(name: str) -> Any:
     """Jobs are imported on first use, because their libraries take a second to load."""
     if name not in __all__:
         raise AttributeError(f"module 'frazil' has no attribute {name!r}")
-    homes = {"InputError": "data", "projected_pca": "covariance.pca"}
-    return getattr(import_module(f"frazil.{homes.get(name, f'jobs.{name}')}"), name)
+    home = {"InputError": "data", "projected_pca": "covariance.pca"}.get(name, f"jobs.{name}")
+    return getattr(import_module(f"frazil.{home}"), name)
 
 
 def __dir__() -> list[str]:

@@ -15,7 +15,7 @@ from frazil.covariance.rank import Validation, validate
 from frazil.covariance.solver import descending_eigenpairs
 from frazil.covariance.subspace import Band, mixed
 from frazil.data import Real
-from frazil.maps.fsc import crossing
+from frazil.maps.fsc import crossing, last_useful_shell
 from frazil.maps.resample import resize
 
 _SPARE_COMPONENTS = 2
@@ -76,7 +76,7 @@ def _carried_up(band: Band, mask: Real, validation: Validation, rank: int) -> tu
     band = _widened(band, mask) if rank else band
     components, passes = refine(band, validation.volumes[:count], np.maximum(validation.variances[:count], 0)), 1
     while rank and passes < _MOST_REFINEMENTS:
-        if max(map(crossing, components.fsc)) >= band.last_shell - 1 and band.last_shell < band.mean.last_shell:
+        if max(map(last_useful_shell, components.fsc)) >= band.last_shell and band.last_shell < band.mean.last_shell:
             band = _widened(band, mask)
         elif passes >= _FEWEST_REFINEMENTS:
             break

@@ -16,7 +16,7 @@ from frazil.imaging.projection import Projector
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.symmetry import Symmetry
 from frazil.maps.fourier import low_pass, refiltered
-from frazil.maps.fsc import crossing, fsc
+from frazil.maps.fsc import fsc, last_useful_shell
 from frazil.maps.masks import diameter_boxes, solvent_level, sphere_mask
 
 _OUTLINE_SHELLS = 12
@@ -37,7 +37,7 @@ class Mean:
     @property
     def last_shell(self) -> int:
         """Past this there is no mean to speak of, and so no variation either."""
-        return min(max(int(crossing(self.fsc, running=3)) + 2, 6), len(self.snr) - 1)
+        return min(max(last_useful_shell(self.fsc) + 1, 6), len(self.snr) - 1)
 
 
 def _originals(data: Dataset, half: int) -> Index:

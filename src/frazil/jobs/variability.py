@@ -62,7 +62,7 @@ def variability(
         require(1 <= components <= MOST_COMPONENTS, "components", components, f"from 1 to {MOST_COMPONENTS}")
         given = load_particles(particles, image_root, FEWEST_PARTICLES, posed=True)
         assert given.poses is not None
-        width = None if diameter is None else diameter_in_boxes(diameter, given)
+        width = diameter_in_boxes(diameter, given)
         focus = fitted_mask(mask, given.box, given.pixel_angstroms) if mask else None
         if focus is not None and focus.sum() < _SMALLEST_MASK_VOXELS:
             raise InputError(f"{mask} keeps {focus.sum():.0f} voxels. Widen it to {_SMALLEST_MASK_VOXELS} or more.")
@@ -176,6 +176,8 @@ def _figures(data: Dataset, mean: Mean, found: Variability) -> dict[str, Any]:
         "angle_error_degrees": float(np.degrees(radians) * 3**0.5),
         "shift_error_angstroms": boxes * box_angstroms * 2**0.5,
         "particles": len(data.spectra),
+        "box": data.spectra.plane.box,
+        "pixel_angstroms": data.spectra.pixel_angstroms,
         "symmetry": data.symmetry.name,
         "diameter_angstroms": data.diameter_boxes * box_angstroms,
         "passes": found.passes,

@@ -39,6 +39,11 @@ def shell_sums(values: Real) -> Real:
     return total[: size // 2 + 1]
 
 
+def shell_sizes(shape: tuple[int, ...]) -> Real:
+    """How many independent real numbers each shell holds, for a map of this shape."""
+    return shell_sums(np.ones((*shape[:2], shape[2] // 2 + 1), np.float32))
+
+
 def cross_power(first: Complex, second: Complex) -> Real:
     return shell_sums(first.real * second.real + first.imag * second.imag)
 
@@ -50,10 +55,10 @@ def filtered(spectrum: Complex, gains: Real) -> Complex:
     return spectrum * fine.astype(np.float32).take((8 * radius + 0.5).astype(np.int32), mode="clip")
 
 
-def low_pass(values: Real, last_radius: float) -> Real:
-    """Fade from 3/4 of a radius, in cycles per box, so that nothing at all is left beyond it."""
+def low_pass(values: Real, last_radius: float, edge_share: float = 0.25) -> Real:
+    """Nothing at all is left beyond this radius, in cycles per box. The fade takes the share `edge_share` of it."""
     spectrum = transform(values)
-    edge = np.clip(4 * radii(spectrum.shape) / np.float32(last_radius) - 3, 0, 1)
+    edge = np.clip((radii(spectrum.shape) / np.float32(last_radius) - 1) / np.float32(edge_share) + 1, 0, 1)
     return inverse(spectrum * (1 + np.cos(np.float32(np.pi) * edge)) / 2)
 
 
