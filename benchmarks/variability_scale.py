@@ -38,7 +38,7 @@ def main(count: int) -> None:
             starfile.read(path)["particles"]["rlnClassNumber"] for path in (star, folder / "found" / "particles.star")
         )
     right = sum(np.bincount(truth[found == number]).max() for number in set(found)) / count
-    print(f"{count} particles, {summary['passes']} passes, {right:.1%} in the right class")
+    print(f"{count} particles, rank {summary['rank']}, {summary['passes']} passes, {right:.1%} in the right class")
     print(f"{seconds:.0f} s wall, {usage.ru_utime + usage.ru_stime:.0f} s CPU, {usage.ru_maxrss / 2**20:.2f} GiB")
     print("Stages:", summary["stage_seconds"])
     print("Eigenvolumes to", np.round(summary["eigenvolume_resolutions_angstroms"], 1), "Å")

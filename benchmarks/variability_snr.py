@@ -56,7 +56,7 @@ def main(picture: str) -> None:
             summary = result.summary
             eigenvalues, edge = np.array(summary["low_resolution_snr"]), summary["low_resolution_noise_edge_snr"]
             counts = np.sum(eigenvalues > CLEAR_OF_BULK * edge), summary["rank"], summary["classes"]
-            print("", name, snr, *counts, *(f"{score:.2f}" for score in scores), "", sep=" | ", flush=True)
+            print(f"| {name}", snr, *counts, *(f"{score:.2f}" for score in scores), sep=" | ", end=" |\n", flush=True)
             axes.hist(eigenvalues, 50)
             axes.axvline(edge, color="black", linewidth=0.6)
             axes.set_title(f"{name}, SNR {snr}", fontsize=9)

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import frazil
 from frazil.cli import main
+from frazil.compute import threads
 from frazil.data import Map
 from frazil.formats.mrc import write_map
 
@@ -147,7 +148,9 @@ def test_symmetry_expansion_with_a_mask_classifies_each_site(tmp_path):
     np.testing.assert_allclose(np.abs((turns[1::2] * turns[::2].inv()).as_rotvec()) - [0, 0, np.pi], 0, atol=1e-3)
 
 
-def test_a_rerun_is_identical_and_leaves_no_stale_maps(star, result, tmp_path):
+def test_a_rerun_on_more_threads_is_identical_and_leaves_no_stale_maps(star, result, tmp_path, monkeypatch):
+    cores = threads.core_count() + 2
+    monkeypatch.setattr(threads, "core_count", lambda: cores)
     (tmp_path / "class007.mrc").touch()
     with pytest.raises(frazil.InputError, match="exists"):
         frazil.variability(star, out=tmp_path)

@@ -123,5 +123,6 @@ def analyse(data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np
         components.band.nuisance_deviations(components.nuisance_covariance),
         low_resolution,
         validation,
+        # Mean, least squares, search, rank, eigenvolumes, coordinates.
         passes=3 + 1 + len(bands) + 2 + refinements + 1,
     )

@@ -79,8 +79,8 @@ def refine(band: Band, volumes: Real, variances: Real) -> Components:
     moments = Moments(free_prior(variances))
     guess = band.expected_ssnr(np.maximum(variances, _FAINTEST), len(band.data))
     subspace = Subspace(band, band.resized(volumes), moments.prior)
-    halves = [band.data.copies_of(band.data.halves == half) for half in (0, 1)]
-    products = [power_step("Eigenvolumes", subspace, copies, moments, guess) for copies in halves]
+    half_sets = [band.data.copies_of(band.data.halves == half) for half in (0, 1)]
+    products = [power_step("Eigenvolumes", subspace, copies, moments, guess) for copies in half_sets]
     del subspace
     covariance, _ = moments.solve()
     # Free nuisances hide the part of a component that looks like contrast or like a move of the whole molecule.

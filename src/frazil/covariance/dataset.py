@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from frazil.compute.progress import task
-from frazil.compute.threads import core_count, parallel_map, runs
+from frazil.compute.threads import parallel_map, runs
 from frazil.data import Flags, Index, Poses, Real
 from frazil.imaging.grid import fast_even_size
 from frazil.imaging.observations import Observations
@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 _PIXELS_PER_BATCH = 2**15
 _MOST_PER_BATCH = 256
+# Not tied to the number of cores, so that every sum has the same order on any machine.
+_BATCHES_AT_ONCE = 16
 _VIEW_BANDS = 48
 
 
@@ -91,6 +93,6 @@ class Dataset:
         pixels = len(self.spectra.plane.up_to(last_shell))
         batches = runs(len(copies), min(max(_PIXELS_PER_BATCH // pixels, 16), _MOST_PER_BATCH))
         with task(label, len(copies)) as advance:
-            for some in runs(len(batches), 8 * core_count()):
+            for some in runs(len(batches), _BATCHES_AT_ONCE):
                 yield parallel_map(lambda run: work(self.batch(copies[run], last_shell)), batches[some])
                 advance(batches[some][-1].stop - batches[some][0].start)

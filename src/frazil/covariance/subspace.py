@@ -25,10 +25,11 @@ from frazil.maps.masks import solvent_level
 from frazil.maps.resample import linear_resize, resize
 
 NUISANCES = 7
-LOTS = 47
+LOTS = 47  # A prime, so that lots do not follow the half sets.
 _SHIFTS = slice(4, NUISANCES)
 # So wide a prior that nothing along a nuisance is taken for a change of structure.
 _FREE_VARIANCE = 1e3
+# Nuisances are not regressed on variances below this, which may be chance.
 _LEAST_FOLLOWED = 0.5
 _NO_SYMMETRY = point_group("C1")
 
