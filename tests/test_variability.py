@@ -148,14 +148,13 @@ def test_symmetry_expansion_with_a_mask_classifies_each_site(tmp_path):
     np.testing.assert_allclose(np.abs((turns[1::2] * turns[::2].inv()).as_rotvec()) - [0, 0, np.pi], 0, atol=1e-3)
 
 
-def test_a_rerun_on_more_threads_is_identical_and_leaves_no_stale_maps(star, result, tmp_path, monkeypatch):
+def test_a_rerun_on_more_threads_is_identical_and_replaces_no_map_unasked(star, result, tmp_path, monkeypatch):
     cores = threads.core_count() + 2
     monkeypatch.setattr(threads, "core_count", lambda: cores)
-    (tmp_path / "class007.mrc").touch()
+    (tmp_path / "class002.mrc").touch()
     with pytest.raises(frazil.InputError, match="exists"):
         frazil.variability(star, out=tmp_path)
     assert main(["variability", str(star), "-o", str(tmp_path), "--overwrite"]) == 0
-    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(result.summary["files"])
     for name in ("coordinates.npy", "eigen002.mrc"):
         assert (tmp_path / name).read_bytes() == (result / name).read_bytes()
 

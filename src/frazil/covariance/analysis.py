@@ -99,7 +99,8 @@ def analyse(data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np
     fine = Band(data, mean, mask, _search_shell(data, mean))
     coarse = Band(data, mean, mask, max(round(fine.last_shell / _BAND_GROWTH), min(fine.last_shell, 8)))
     count = most_components + _SPARE_COMPONENTS
-    held_out = rng.permutation(len(data.halves)) % _HELD_OUT_ONE_IN == 0
+    molecules = np.unique(data.molecules, return_inverse=True)[1]
+    held_out = rng.permutation(molecules.max() + 1)[molecules] % _HELD_OUT_ONE_IN == 0
     low_resolution = low_resolution_covariance(coarse, ~held_out, count // 2)
     bands = [coarse] * _COARSE_PASSES + [fine] * _FINE_PASSES
     candidates, variances = search(bands, low_resolution.leading, count, data.copies_of(~held_out), rng)

@@ -101,11 +101,11 @@ def _compare(data: Dataset, values: Real) -> Real:
 
 @stage("mean")
 def estimate_mean(
-    spectra: Spectra, poses: Poses, halves: Index, symmetry: Symmetry, diameter: float | None
+    spectra: Spectra, poses: Poses, halves: Index, molecules: Index, symmetry: Symmetry, diameter: float | None
 ) -> tuple[Dataset, Mean]:
     """Three passes: a first map, the noise that it leaves, and the map under that noise. `diameter` is in boxes."""
     noise = initial_noise(spectra)
-    data = Dataset(spectra, poses, halves, symmetry, noise, np.ones(len(noise)), diameter or 1.0)
+    data = Dataset(spectra, poses, halves, molecules, symmetry, noise, np.ones(len(noise)), diameter or 1.0)
     first, curve = _reconstruct(data, None)
     cross, power, own_cross, own_power, transfer_power = _compare(data, first)
     data = replace(

@@ -235,8 +235,8 @@ def sweep(
 
     def work(batch: Batch) -> tuple[tuple[Index, Real, Real], list[tuple[Real, Real, Real]]]:
         fit = subspace.fit(batch)
-        # All copies of a particle share its noise, so they share a lot.
-        terms = data.particles_of(batch.copies) % LOTS, fit.scores, fit.information
+        # All copies of a molecule share its noise, so they share a lot.
+        terms = data.molecules[data.particles_of(batch.copies)] % LOTS, fit.scores, fit.information
         return terms, [fit.pseudo_images()] if sums else []
 
     for results in data.visit(label, copies, subspace.band.last_shell, work):

@@ -2,9 +2,7 @@
 
 import logging
 import re
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -15,13 +13,24 @@ from frazil.covariance.mean import Mean, estimate_mean
 from frazil.covariance.subspace import mixed
 from frazil.data import InputError, Map, Particles, Poses, Real, Table
 from frazil.formats.mrc import write_map
-from frazil.formats.particle_star import pose_columns, write_particles
-from frazil.formats.stacks import Stacks
 from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import point_group
-from frazil.jobs.folder import Job, Result, running
-from frazil.jobs.inputs import diameter_in_boxes, files_of, fitted_mask, load_particles, split_halves
-from frazil.jobs.options import Diameter, FilePath, ImageRoot, Out, Overwrite, ParticleFile, Seed, Sym, require
+from frazil.jobs.folder import Job, running
+from frazil.jobs.map_files import fitted_mask
+from frazil.jobs.options import (
+    Diameter,
+    FilePath,
+    Out,
+    Overwrite,
+    ParticleFile,
+    Reading,
+    Seed,
+    Sym,
+    diameter_in_boxes,
+    require,
+)
+from frazil.jobs.particle_files import load_particles, save_particles, split_halves
+from frazil.jobs.results import Result
 from frazil.maps.fsc import crossing
 from frazil.maps.masks import sphere_mask
 from frazil.report.figures import Picture, map_slices
@@ -44,9 +53,9 @@ def variability(
     mask: FilePath | None = None,
     components: int = 6,
     out: Out = None,
-    image_root: ImageRoot = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
     """Count the states and find the motions of particles with known poses.
 
@@ -60,22 +69,21 @@ def variability(
     with running("variability", locals()) as job:
         symmetry = point_group(sym)
         require(1 <= components <= MOST_COMPONENTS, "components", components, f"from 1 to {MOST_COMPONENTS}")
-        given = load_particles(particles, image_root, FEWEST_PARTICLES, posed=True)
+        loaded = load_particles(particles, reading, FEWEST_PARTICLES, posed=True)
+        given = loaded.usable
         assert given.poses is not None
         width = diameter_in_boxes(diameter, given)
         focus = fitted_mask(mask, given.box, given.pixel_angstroms) if mask else None
         if focus is not None and focus.sum() < _SMALLEST_MASK_VOXELS:
             raise InputError(f"{mask} keeps {focus.sum():.0f} voxels. Widen it to {_SMALLEST_MASK_VOXELS} or more.")
-        halves = split_halves(particles, given, job.rng)
+        halves = split_halves(loaded, job.rng)
         if (fewest := np.bincount(halves).min()) < FEWEST_PARTICLES // 4:
             raise InputError(f"{particles}: one rlnRandomSubset has only {fewest} rows. Remove it to get a new split.")
-        inputs = [*files_of(particles, given), mask]
-        earlier = [path.name for path in job.folder.glob("*") if _VARYING_FILES.fullmatch(path.name)]
-        job.claim([*_FILES, *earlier], inputs)
-        if given.ctf is None:
-            log.warning("%s has no rlnDefocusU, so the images are taken to have no CTF.", particles)
+        # How many maps there will be is not known yet, so any that could be in the way is claimed.
+        in_the_way = [path.name for path in job.folder.glob("*") if _VARYING_FILES.fullmatch(path.name)]
+        loaded.claim(job, [*_FILES, *in_the_way], [mask])
 
-        data, mean = estimate_mean(read_spectra(given), given.poses, halves, symmetry, width)
+        data, mean = estimate_mean(read_spectra(given), given.poses, halves, given.molecules, symmetry, width)
         if crossing(mean.fsc) < 4:
             log.warning("The half sets hardly agree on the mean, so the poses are in doubt. Refine the particles.")
         region = sphere_mask(mean.values.shape, data.diameter_boxes) if focus is None else focus
@@ -83,10 +91,7 @@ def variability(
         if found.validation.rank > components:
             log.warning("More than %d components stand clear of the noise. Raise --components.", components)
 
-        # How many files there are is known only now. Those of an earlier run must not pass for this one's.
-        for name in earlier:
-            job.path(name)
-        _save(job, inputs, given, data, mean.values, region, found)
+        _save(job, given, data, mean.values, region, found)
         with stage("report"):
             pictures = _pictures(data, mean, found)
         return job.finish(_verdict(found), _figures(data, mean, found), pictures)
@@ -113,12 +118,9 @@ def _numbered(stem: str, count: int) -> list[str]:
 
 
 @stage("write")
-def _save(
-    job: Job, inputs: list[FilePath | None], given: Particles, data: Dataset, mean: Real, mask: Real, found: Variability
-) -> None:
+def _save(job: Job, given: Particles, data: Dataset, mean: Real, mask: Real, found: Variability) -> None:
     frames = _numbered("frame", FRAMES if _outcome(found) == "continuum" else 0)
     eigen, classes = _numbered("eigen", len(found.eigenvolumes)), _numbered("class", len(found.states.shares))
-    job.claim([*_FILES, *eigen, *classes, *frames, *([_MOVIE] if frames else [])], inputs)
     maps = {"mean.mrc": mean, "variance.mrc": np.square(found.eigenvolumes[: found.rank]).sum(axis=0), "mask.mrc": mask}
     for name, values in (maps | dict(zip(eigen, found.eigenvolumes, strict=True))).items():
         write_map(job.path(name), Map(values, given.pixel_angstroms))
@@ -127,10 +129,10 @@ def _save(
         write_map(job.path(name), Map(mean + mixed(place, found.eigenvolumes), given.pixel_angstroms))
     if frames:
         job.path(_MOVIE).write_text(_movie_script(frames, mean), "utf-8")
-    np.save(job.path("coordinates.npy"), found.coordinates.astype(np.float32))
-    np.save(job.path("uncertainties.npy"), found.uncertainties.astype(np.float32))
+    for name, values in (("coordinates.npy", found.coordinates), ("uncertainties.npy", found.uncertainties)):
+        np.save(job.path(name), values.astype(np.float32))
     columns = {"rlnClassNumber": found.states.classes + 1, "rlnMaxValueProbDistribution": found.states.probabilities}
-    _write_copies(job.path("particles.star"), given, data, columns)
+    _save_copies(job, given, data, columns)
 
 
 def _movie_script(frames: list[str], mean: Real) -> str:
@@ -143,16 +145,12 @@ def _movie_script(frames: list[str], mean: Real) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _write_copies(path: Path, given: Particles, data: Dataset, columns: Table) -> None:
+def _save_copies(job: Job, given: Particles, data: Dataset, columns: Table) -> None:
     """A row for each symmetry copy, with a particle's copies next to each other."""
     copies = np.arange(len(data))
     rows = data.particles_of(copies)
-    if len(data.symmetry) > 1:
-        assert isinstance(given.images, Stacks)
-        images = replace(given.images, files=given.images.files[rows], sections=given.images.sections[rows])
-        given = replace(given, images=images, table={label: column[rows] for label, column in given.table.items()})
-        columns = columns | pose_columns(Poses(data.rotations_of(copies), data.poses.origins_angstroms[rows]))
-    write_particles(path, given, columns | {"rlnRandomSubset": data.halves[rows] + 1})
+    turned = Poses(data.rotations_of(copies), data.poses.origins_angstroms[rows]) if len(data.symmetry) > 1 else None
+    save_particles(job, given.take(rows), columns | {"rlnRandomSubset": data.halves[rows] + 1}, turned)
 
 
 def _figures(data: Dataset, mean: Mean, found: Variability) -> dict[str, Any]:
