@@ -37,7 +37,8 @@ class Batch:
 class Dataset:
     """Symmetry is expanded: copy c is particle c // order, turned by the group's rotation c % order.
 
-    Particles with one number in `molecules` share their noise. `noise_power` is (groups, shells) and `scales` is (groups,).
+    Particles with one number in `molecules` share their noise. `noise_power` is (groups, shells), and
+    `scales` is (groups,).
     """
 
     spectra: Spectra
