@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from frazil.covariance.pca import projected_pca
     from frazil.data import InputError
     from frazil.jobs.abinitio import abinitio
     from frazil.jobs.classify2d import classify2d
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from frazil.jobs.select import select
     from frazil.jobs.simulate import simulate
     from frazil.jobs.train_segmenter import train_segmenter
+    from frazil.jobs.variability import variability
 
 __all__ = [
     "InputError",
@@ -28,12 +30,14 @@ __all__ = [
     "flip",
     "info",
     "postprocess",
+    "projected_pca",
     "reconstruct",
     "refine",
     "segment",
     "select",
     "simulate",
     "train_segmenter",
+    "variability",
 ]
 __version__ = "0.1.0"
 
@@ -42,7 +46,8 @@ def __getattr__(name: str) -> Any:
     """Jobs are imported on first use, because their libraries take a second to load."""
     if name not in __all__:
         raise AttributeError(f"module 'frazil' has no attribute {name!r}")
-    return getattr(import_module("frazil.data" if name == "InputError" else f"frazil.jobs.{name}"), name)
+    home = {"InputError": "data", "projected_pca": "covariance.pca"}.get(name, f"jobs.{name}")
+    return getattr(import_module(f"frazil.{home}"), name)
 
 
 def __dir__() -> list[str]:

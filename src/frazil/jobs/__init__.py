@@ -8,6 +8,7 @@ SYNOPSES = {
     "classify3d": "Sort particles into 3D classes.",
     "postprocess": "Mask and sharpen a pair of half maps, and measure their resolution.",
     "reconstruct": "Make a map and its halves from particles with known poses.",
+    "variability": "Count the states and find the motions of particles with known poses.",
     "flip": "Write a job's maps and poses in the other hand.",
     "segment": "Split a map into its subunits.",
     "train_segmenter": "Train the scorer of `segment` on atomic models, or on maps with models.",

@@ -60,3 +60,8 @@ def low_pass(values: Real, last_radius: float, edge_share: float = 0.25) -> Real
     spectrum = transform(values)
     edge = np.clip((radii(spectrum.shape) / np.float32(last_radius) - 1) / np.float32(edge_share) + 1, 0, 1)
     return inverse(spectrum * (1 + np.cos(np.float32(np.pi) * edge)) / 2)
+
+
+def refiltered(values: Real, gains: Real) -> Real:
+    """`filtered`, from a map to a map."""
+    return inverse(filtered(transform(values), gains))

@@ -1,0 +1,120 @@
+"""The least-squares mean, and with it each group's noise spectrum and scale."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from frazil.compute.progress import stage
+from frazil.covariance.dataset import Batch, Dataset
+from frazil.data import Index, Poses, Real
+from frazil.imaging.backprojection import Backprojection, Insertion
+from frazil.imaging.grid import Grid
+from frazil.imaging.noise import fitted_scales, initial_noise, residual_noise
+from frazil.imaging.poses import pose_array
+from frazil.imaging.projection import Projector
+from frazil.imaging.spectra import Spectra
+from frazil.imaging.symmetry import Symmetry
+from frazil.maps.fourier import low_pass, refiltered
+from frazil.maps.fsc import fsc, last_useful_shell
+from frazil.maps.masks import diameter_boxes, solvent_level, sphere_mask
+
+_OUTLINE_SHELLS = 12
+# Parts that move, or are seldom there, are faint in the mean and reach past its outline.
+_MARGIN = 1.1
+_CONTRAST_PRECISION = 0.2**-2
+
+
+@dataclass(frozen=True)
+class Mean:
+    """Per shell, and for an average whitened image: `snr` is the mean's power, and `transfer_power` the transfer's."""
+
+    values: Real
+    fsc: Real
+    snr: Real
+    transfer_power: Real
+
+    @property
+    def last_shell(self) -> int:
+        """Past this there is no mean to speak of, and so no variation either."""
+        return min(max(last_useful_shell(self.fsc) + 1, 6), len(self.snr) - 1)
+
+
+def _originals(data: Dataset, half: int) -> Index:
+    copies = data.copies_of(data.halves == half)
+    return copies[copies % len(data.symmetry) == 0]
+
+
+def _reconstruct(data: Dataset, start: Real | None) -> tuple[Real, Real]:
+    """The map, under a prior that the FSC of its halves sets, and that FSC.
+
+    Gridding errs by a few percent, which at high SNR would pass for variation. From a `start`, only what that
+    leaves of the images is gridded, so the error is squared.
+    """
+    plane = data.spectra.plane
+    projector = None if start is None else Projector(start[None])
+
+    def insertion(half: int, batch: Batch) -> Insertion:
+        images, poses = batch.images, pose_array(batch.rotations)
+        if projector:
+            images.spectra[:] -= images.transfer * projector.slices(poses, plane)
+        return half, images, poses
+
+    sums = Backprojection(Grid.of(plane.box), plane.last_shell, halves=2, classes=1)
+    for half in (0, 1):
+        for insertions in data.visit("Mean", _originals(data, half), plane.last_shell, partial(insertion, half)):
+            sums.add(insertions)
+    sums.complete(data.symmetry)
+    weights = sums.shell_weights()[:, 0].mean(axis=0)
+    sphere = sphere_mask((plane.box,) * 3, min(_MARGIN * data.diameter_boxes, 1))
+
+    def solve(shares: Real, noise_to_signal: Real) -> Real:
+        values = sums.solve(0, np.outer(shares, np.ones_like(weights)), weights * noise_to_signal)
+        if start is not None:
+            values += refiltered(start, shares.sum() / (shares.sum() + noise_to_signal))
+        return (values - np.float32(solvent_level(values))) * sphere
+
+    curve = fsc(*(solve(shares, np.full_like(weights, 0.01)) for shares in np.eye(2)))[: len(weights)]
+    return solve(np.ones(2), 1 / np.clip(curve, 1e-3, 0.9999) - 1), curve
+
+
+def _compare(data: Dataset, values: Real) -> Real:
+    """Sums for images x and the map's predictions p, (5, groups, shells).
+
+    They are Re(x̄p), |p|², the same two with p at each image's own contrast, and the transfer's power.
+    """
+    projector, plane = Projector(values[None]), data.spectra.plane
+
+    def compare(batch: Batch) -> tuple[Index, Real]:
+        fit = projector.compare(pose_array(batch.rotations), batch.images, plane)
+        matched, evidence = (_CONTRAST_PRECISION + term.sum(axis=1, keepdims=True) for term in (fit.cross, fit.power))
+        contrast, transfer_power = matched / evidence, plane.shell_sums(batch.images.transfer**2)
+        terms = np.stack([fit.cross, fit.power, contrast * fit.cross, contrast**2 * fit.power, transfer_power], axis=1)
+        return data.spectra.groups[data.particles_of(batch.copies)], terms
+
+    sums = np.zeros((len(data.scales), 5, plane.last_shell + 1))
+    for results in data.visit("Noise", np.append(_originals(data, 0), _originals(data, 1)), plane.last_shell, compare):
+        for groups, terms in results:
+            np.add.at(sums, groups, terms)
+    return sums.transpose(1, 0, 2)
+
+
+@stage("mean")
+def estimate_mean(
+    spectra: Spectra, poses: Poses, halves: Index, molecules: Index, symmetry: Symmetry, diameter: float | None
+) -> tuple[Dataset, Mean]:
+    """Three passes: a first map, the noise that it leaves, and the map under that noise. `diameter` is in boxes."""
+    noise = initial_noise(spectra)
+    data = Dataset(spectra, poses, halves, molecules, symmetry, noise, np.ones(len(noise)), diameter or 1.0)
+    first, curve = _reconstruct(data, None)
+    cross, power, own_cross, own_power, transfer_power = _compare(data, first)
+    data = replace(
+        data,
+        noise_power=residual_noise(spectra, np.arange(len(spectra)), noise, own_cross, own_power),
+        scales=fitted_scales(data.scales, cross, power),
+        diameter_boxes=diameter or float(np.clip(_MARGIN * diameter_boxes(low_pass(first, _OUTLINE_SHELLS)), 0.2, 1)),
+    )
+    reweighting = noise / data.noise_power * data.scales[:, None] ** 2 / len(spectra)
+    # The second map's halves share their start, so the first FSC is the one to report.
+    values, _ = _reconstruct(data, first)
+    return data, Mean(values, curve, (power * reweighting).sum(axis=0), (transfer_power * reweighting).sum(axis=0))
