@@ -11,15 +11,16 @@ from scipy.special import logsumexp
 from frazil.bayes.alignment import Aligner
 from frazil.bayes.expectation import expect
 from frazil.bayes.model import Model, Problem, Step
-from frazil.bayes.noise import estimate_noise, estimate_scales
 from frazil.bayes.posteriors import Posteriors
 from frazil.bayes.registration import motion_between
 from frazil.imaging.ctf import ctf_terms
 from frazil.imaging.instrument import Instrument
+from frazil.imaging.noise import fitted_scales, residual_noise
 from frazil.imaging.plane import full_plane
 from frazil.imaging.poses import POSE, pose_array
 from frazil.imaging.projection import Projector
 from frazil.imaging.spectra import Spectra
+from frazil.imaging.store import InMemory
 from frazil.imaging.symmetry import point_group
 from frazil.maps.fourier import low_pass
 
@@ -43,7 +44,9 @@ def scene(rng, maps, chi2, count, symmetry="C1", shell=SHELL, scales=(1.0,), noi
     )
     values = (gain * signal * np.take(scales, groups)[:, None] + noise + extra).astype(np.complex64)
     power = plane.shell_sums(np.abs(values) ** 2) / plane.shell_sizes
-    spectra = Spectra(plane, PIXEL, values, power, ctf_terms(None, count, 1), groups, [Instrument()], 0 * groups)
+    spectra = Spectra(
+        plane, PIXEL, InMemory(values), power, ctf_terms(None, count, 1), groups, [Instrument()], 0 * groups
+    )
     problem = Problem(spectra, np.zeros(count, int), point_group(symmetry), 0.85)
     noise_power = np.full((len(scales), plane.last_shell + 1), 2.0)
     noise_power[:, 0] = 1e9  # Zero frequency says nothing of the pose.
@@ -149,8 +152,8 @@ def test_noise_scale_and_shift_prior_are_recovered(rng):
     step = Step("", rows, np.ones(400, bool), 14)
     for _ in range(2):
         sums = expect(problem, model, step, Posteriors.unknown(400), rng)
-        noise = estimate_noise(problem.spectra, rows, model, sums.cross, sums.power)
-        model = replace(model, scales=estimate_scales(model, sums.cross, sums.power))
+        noise = residual_noise(problem.spectra, rows, model.noise_power, sums.cross, sums.power)
+        model = replace(model, scales=fitted_scales(model.scales, sums.cross, sums.power))
     assert model.scales == pytest.approx([0.8, 1.2], rel=0.03)
     assert noise[:, 3:] == pytest.approx(np.outer([1.5, 3], np.ones(14)), rel=0.08)
     assert np.sqrt(sums.squared_shifts / 400) == pytest.approx(SHIFT_DEVIATION, rel=0.1)

@@ -141,3 +141,9 @@ def test_real_unsorted_particles_refine_to_their_atomic_model(shared, tmp_path):
     final = frazil.postprocess(job / "half1.mrc", job / "half2.mrc", against=model, out=tmp_path / "post")
     assert job.resolution_angstroms < 7.5
     assert final.summary["against_resolution_angstroms"] < 7.5
+
+
+def test_particles_kept_on_disk_give_the_same_map(truth, simulated, refined, tmp_path, monkeypatch):
+    monkeypatch.setattr("frazil.imaging.store.MOST_BYTES_IN_MEMORY", 0)
+    job = frazil.refine(simulated / "particles.star", ref=truth, out=tmp_path)
+    assert (job / "half1.mrc").read_bytes() == (refined / "half1.mrc").read_bytes()

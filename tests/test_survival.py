@@ -137,3 +137,18 @@ def test_an_archive_can_name_only_frazils_own_types(tmp_path):
     np.savez(tmp_path / "odd.npz", layout=np.frombuffer(layout, np.uint8))
     with pytest.raises(frazil.InputError, match="damaged"):
         archive.read_archive(tmp_path / "odd.npz")
+
+
+def test_variability_resumes(simulated, tmp_path, monkeypatch):
+    unbroken = frazil.variability(simulated / "particles.star", out=tmp_path / "unbroken")
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("frazil.covariance.analysis.measure", interrupted)
+        frazil.variability(simulated / "particles.star", out=tmp_path / "broken")
+    resumed = frazil.variability(simulated / "particles.star", out=tmp_path / "broken")
+    assert results(resumed.folder) == results(unbroken.folder)
+    assert np.array_equal(np.load(resumed / "coordinates.npy"), np.load(unbroken / "coordinates.npy"))
+    assert resumed.summary["resumed_from_iteration"] >= 7

@@ -7,9 +7,9 @@ import numpy as np
 from frazil.bayes.expectation import Statistics
 from frazil.bayes.gold_standard import gold_standard_maps
 from frazil.bayes.model import Model, Problem, Step
-from frazil.bayes.noise import estimate_noise, estimate_scales
 from frazil.bayes.own_power import own_power_maps
 from frazil.compute.progress import stage
+from frazil.imaging.noise import fitted_scales, residual_noise
 
 _LEAST_SHIFT_DEVIATION_PIXELS = 0.5
 
@@ -26,8 +26,8 @@ def maximise(problem: Problem, model: Model, step: Step, statistics: Statistics)
     shift_deviation = np.sqrt(statistics.squared_shifts.mean() / len(step.rows))
     return replace(
         model,
-        noise_power=estimate_noise(problem.spectra, step.rows, model, statistics.cross, statistics.power),
+        noise_power=residual_noise(problem.spectra, step.rows, model.noise_power, statistics.cross, statistics.power),
         fit_nats=statistics.class_fit_nats / np.maximum(statistics.class_weights, 1)[:, None],
-        scales=estimate_scales(model, statistics.cross, statistics.power),
+        scales=fitted_scales(model.scales, statistics.cross, statistics.power),
         shift_deviation_boxes=max(float(shift_deviation), _LEAST_SHIFT_DEVIATION_PIXELS / problem.spectra.plane.box),
     )

@@ -8,11 +8,11 @@ import numpy as np
 from frazil.bayes.alignment import Aligner
 from frazil.bayes.em import Driver, OneStep, State
 from frazil.bayes.model import Model, Problem, Step
-from frazil.bayes.noise import initial_noise
 from frazil.bayes.posteriors import Posteriors
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.data import Index, Poses, Real
+from frazil.imaging.noise import initial_noise
 from frazil.imaging.poses import pose_array, random_rotations
 from frazil.imaging.spectra import Spectra
 from frazil.maps.fourier import low_pass

@@ -4,7 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import Any
 
+Remember = Callable[[Callable[[], Any]], Any]
+"""Does a piece of work, or returns its result from an earlier run that was cut short."""
 Advance = Callable[[int], None]
 Display = Callable[[str, int], AbstractContextManager[Advance]]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from frazil.compute.progress import Remember
 from frazil.covariance.components import Components, refine, search
 from frazil.covariance.coordinates import Measurements, measure
 from frazil.covariance.dataset import Dataset
@@ -70,17 +71,24 @@ def _widened(band: Band, mask: Real) -> Band:
     return Band(band.data, band.mean, mask, min(math.ceil(_BAND_GROWTH * band.last_shell), band.mean.last_shell))
 
 
-def _carried_up(band: Band, mask: Real, validation: Validation, rank: int) -> tuple[Components, int]:
+def _carried_up(
+    band: Band, mask: Real, validation: Validation, rank: int, remember: Remember
+) -> tuple[Components, int]:
     """Refine on all particles, widening the band until it holds the components. Also returns the passes made."""
+
+    def refined(band: Band, volumes: Real, variances: Real) -> Components:
+        arrays = remember(lambda: vars(refine(band, volumes, variances)) | {"band": None})
+        return Components(**arrays | {"band": band})
+
     count = max(rank, 1)
     band = _widened(band, mask) if rank else band
-    components, passes = refine(band, validation.volumes[:count], np.maximum(validation.variances[:count], 0)), 1
+    components, passes = refined(band, validation.volumes[:count], np.maximum(validation.variances[:count], 0)), 1
     while rank and passes < _MOST_REFINEMENTS:
         if max(map(last_useful_shell, components.fsc)) >= band.last_shell and band.last_shell < band.mean.last_shell:
             band = _widened(band, mask)
         elif passes >= _FEWEST_REFINEMENTS:
             break
-        components, passes = refine(band, components.volumes, components.variances), passes + 1
+        components, passes = refined(band, components.volumes, components.variances), passes + 1
     return components, passes
 
 
@@ -95,19 +103,23 @@ def _on_principal_axes(components: Components, measured: Measurements) -> tuple[
     return weights, measured.transformed(np.linalg.inv(weights), centre)
 
 
-def analyse(data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np.random.Generator) -> Variability:
+def analyse(
+    data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np.random.Generator, remember: Remember
+) -> Variability:
     fine = Band(data, mean, mask, _search_shell(data, mean))
     coarse = Band(data, mean, mask, max(round(fine.last_shell / _BAND_GROWTH), min(fine.last_shell, 8)))
     count = most_components + _SPARE_COMPONENTS
     molecules = np.unique(data.molecules, return_inverse=True)[1]
     held_out = rng.permutation(molecules.max() + 1)[molecules] % _HELD_OUT_ONE_IN == 0
-    low_resolution = low_resolution_covariance(coarse, ~held_out, count // 2)
+    low_resolution = remember(lambda: low_resolution_covariance(coarse, ~held_out, count // 2))
     bands = [coarse] * _COARSE_PASSES + [fine] * _FINE_PASSES
-    candidates, variances = search(bands, low_resolution.leading, count, data.copies_of(~held_out), rng)
-    validation = validate(fine, candidates, variances, data.copies_of(held_out), rng)
+    candidates, variances = remember(
+        lambda: search(bands, low_resolution.leading, count, data.copies_of(~held_out), rng)
+    )
+    validation = remember(lambda: validate(fine, candidates, variances, data.copies_of(held_out), rng))
     rank = min(validation.rank, most_components)
 
-    components, refinements = _carried_up(fine, mask, validation, rank)
+    components, refinements = _carried_up(fine, mask, validation, rank, remember)
     weights, measured = _on_principal_axes(components, measure(components))
     order = len(data.symmetry)
     one_copy_each = np.arange(0, len(data), order) + rng.integers(order, size=len(data) // order)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from frazil.compute.progress import stage
+from frazil.compute.progress import Remember, stage
 from frazil.covariance.dataset import Batch, Dataset
 from frazil.data import Index, Poses, Real
 from frazil.imaging.backprojection import Backprojection, Insertion
@@ -101,13 +101,19 @@ def _compare(data: Dataset, values: Real) -> Real:
 
 @stage("mean")
 def estimate_mean(
-    spectra: Spectra, poses: Poses, halves: Index, molecules: Index, symmetry: Symmetry, diameter: float | None
+    spectra: Spectra,
+    poses: Poses,
+    halves: Index,
+    molecules: Index,
+    symmetry: Symmetry,
+    diameter: float | None,
+    remember: Remember,
 ) -> tuple[Dataset, Mean]:
     """Three passes: a first map, the noise that it leaves, and the map under that noise. `diameter` is in boxes."""
     noise = initial_noise(spectra)
     data = Dataset(spectra, poses, halves, molecules, symmetry, noise, np.ones(len(noise)), diameter or 1.0)
-    first, curve = _reconstruct(data, None)
-    cross, power, own_cross, own_power, transfer_power = _compare(data, first)
+    first, curve = remember(lambda: _reconstruct(data, None))
+    cross, power, own_cross, own_power, transfer_power = remember(lambda: _compare(data, first))
     data = replace(
         data,
         noise_power=residual_noise(spectra, np.arange(len(spectra)), noise, own_cross, own_power),
@@ -116,5 +122,5 @@ def estimate_mean(
     )
     reweighting = noise / data.noise_power * data.scales[:, None] ** 2 / len(spectra)
     # The second map's halves share their start, so the first FSC is the one to report.
-    values, _ = _reconstruct(data, first)
+    values, _ = remember(lambda: _reconstruct(data, first))
     return data, Mean(values, curve, (power * reweighting).sum(axis=0), (transfer_power * reweighting).sum(axis=0))

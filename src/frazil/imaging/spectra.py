@@ -1,17 +1,19 @@
 """A particle set, read once and held as Fourier transforms."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from frazil.compute.progress import stage
-from frazil.data import Complex, Index, Particles, Real
+from frazil.data import Index, Particles, Real
 from frazil.imaging.ctf import ctf_terms
 from frazil.imaging.instrument import Instrument
 from frazil.imaging.observations import Observations, observe
 from frazil.imaging.plane import Plane, full_plane
 from frazil.imaging.screening import for_each_batch
+from frazil.imaging.store import Store, new_store
 
 _CONTRAST_SHELLS = 6
 
@@ -20,19 +22,23 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Spectra:
-    """`values` is (particles, pixels) on `plane`, and `power` is its mean square, (particles, shells)."""
+    """`store` holds (particles, pixels) on `plane`, and `power` is their mean square, (particles, shells).
+
+    `sign` is -1 for dark particles.
+    """
 
     plane: Plane
     pixel_angstroms: float
-    values: Complex
+    store: Store
     power: Real
     ctf_terms: Real
     groups: Index
     instruments: list[Instrument]
     instrument_index: Index
+    sign: int = 1
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.groups)
 
     @property
     def box_angstroms(self) -> float:
@@ -47,7 +53,7 @@ class Spectra:
         else:
             for kind in np.unique(kinds):
                 ctf[kinds == kind] = self.instruments[kind].transfer(self.ctf_terms[rows[kinds == kind]], plane)
-        return observe(self.values, rows, plane, ctf, noise_power[groups], scales[groups])
+        return observe(*self.store.get(rows, len(plane)), self.sign, plane, ctf, noise_power[groups], scales[groups])
 
 
 def are_dark(spectra: Spectra) -> bool:
@@ -72,21 +78,21 @@ def are_dark(spectra: Spectra) -> bool:
 
 
 @stage("read")
-def read_spectra(particles: Particles) -> Spectra:
+def read_spectra(particles: Particles, scratch: Path | None = None) -> Spectra:
     plane = full_plane(particles.box)
-    values = np.empty((len(particles), len(plane)), np.complex64)
+    store = new_store(len(particles), len(plane), scratch)
     power = np.empty((len(particles), plane.last_shell + 1), np.float32)
     terms = ctf_terms(particles.ctf, len(particles), particles.box * particles.pixel_angstroms)
     _, firsts, index = np.unique(particles.optics_index, return_index=True, return_inverse=True)
     instruments = [Instrument.of(particles, row) for row in firsts]
 
     def read(rows: Index, images: Real) -> None:
-        values[rows] = spectra = instruments[index[rows[0]]].transform(images, terms[rows], plane)
+        store.put(rows, spectra := instruments[index[rows[0]]].transform(images, terms[rows], plane))
         power[rows] = plane.shell_sums(spectra.real**2 + spectra.imag**2) / plane.shell_sizes
 
     for_each_batch("Reading images", particles, index, read)
-    result = Spectra(plane, particles.pixel_angstroms, values, power, terms, particles.groups, instruments, index)
+    result = Spectra(plane, particles.pixel_angstroms, store, power, terms, particles.groups, instruments, index)
     if are_dark(result):
         log.warning("The particles are dark on a light ground. They were inverted, so that the map is positive.")
-        np.negative(values, out=values)
+        return replace(result, sign=-1)
     return result

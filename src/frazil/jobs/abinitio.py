@@ -37,7 +37,7 @@ def abinitio(
         width = diameter_in_boxes(diameter, given)
         loaded.claim(job, ["map.mrc", *class_files(k), "particles.star"], [])
 
-        problem, rounds = pose_problem(given, np.zeros(len(given), int), symmetry, width), Rounds(job.checkpoints)
+        problem, rounds = pose_problem(job, given, np.zeros(len(given), int), symmetry, width), Rounds(job.checkpoints)
         state, findings = search_first_maps(problem, k, job.rng, rounds)
         assign_all(state, rounds)
 

@@ -40,7 +40,7 @@ def classify2d(
         loaded.claim(job, ["classes.mrcs", "particles.star"], [])
 
         one_set, rounds = np.zeros(len(given), int), Rounds(job.checkpoints)
-        problem = pose_problem(given, one_set, point_group("C1"), width, power_factor=_POWER_FACTOR)
+        problem = pose_problem(job, given, one_set, point_group("C1"), width, power_factor=_POWER_FACTOR)
         state = random_start(problem, min(k, max(k // _CLASSES_PER_SEED, 4)), True, job.rng, rounds)
         findings, sizes = classify(state, k, True, rounds)
 

@@ -75,7 +75,7 @@ def classify3d(
         loaded.claim(job, [*class_files(k), "particles.star"], [ref, mask])
 
         halves, rounds = random_halves(given, job.rng), Rounds(job.checkpoints)
-        problem = pose_problem(given, halves, symmetry, width, focus=focus, fixed_poses=search == "none")
+        problem = pose_problem(job, given, halves, symmetry, width, focus=focus, fixed_poses=search == "none")
         state = reference.start(problem, given.poses if posed else None, job.rng, rounds)
         if state is None:
             raise InputError(f"{particles}: {NO_MATCH}")

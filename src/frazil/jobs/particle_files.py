@@ -1,7 +1,6 @@
 """The one way in which particles enter a job, and the one way in which they leave it."""
 
 import logging
-import os
 from collections import Counter
 from dataclasses import dataclass
 
@@ -49,7 +48,6 @@ def load_particles(path: FilePath, reading: Reading, fewest: int, posed: bool) -
             raise InputError(f"{path}: a box is {box} pixels wide. Extract at {SMALLEST_BOX} to {LARGEST_BOX}.")
     if posed and particles.poses is None:
         raise InputError(f"{path} does not give every particle {', '.join(ANGLES)}. Run a global refine first.")
-    _refuse_beyond_memory(path, particles)
     for caution in columns.cautions:
         log.warning("%s", caution)
     if len({(optics.box, round(optics.pixel_angstroms, 4)) for optics in particles.optics}) > 1:
@@ -70,15 +68,6 @@ def load_particles(path: FilePath, reading: Reading, fewest: int, posed: bool) -
     if screening.normalised:
         log.warning("The images were not normalised. Each was given a flat background of mean 0 and variance 1.")
     return Loaded(path, screening.usable, particles.take(bad), screening.reasons[bad])
-
-
-def _refuse_beyond_memory(path: FilePath, particles: Particles) -> None:
-    needed = len(particles) * np.pi * particles.box**2
-    if hasattr(os, "sysconf") and needed > (present := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise InputError(
-            f"{path}: these particles need {needed / 2**30:.0f} GiB of memory and the machine has "
-            f"{present / 2**30:.0f}. Use fewer of them, or extract them into a smaller box."
-        )
 
 
 def load_for_alignment(path: FilePath, reading: Reading, posed: bool = False, classes: int = 1) -> Loaded:

@@ -40,7 +40,7 @@ def reconstruct(
                 "the halves made here are not independent and their FSC is too high.",
                 particles,
             )
-        problem = Problem(read_spectra(given), halves, symmetry, diameter_boxes=1.0)
+        problem = Problem(read_spectra(given, job.folder), halves, symmetry, diameter_boxes=1.0)
         figures, pictures = save_reconstruction(
             job, reconstruct_from(problem, given.poses, job.rng, Rounds(job.checkpoints))
         )

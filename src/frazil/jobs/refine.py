@@ -73,7 +73,7 @@ def refine(
         width, halves = diameter_in_boxes(diameter, given) or reference.width(), split_halves(loaded, job.rng)
         loaded.claim(job, [*MAP_FILES, "particles.star"], [ref, mask])
 
-        problem, rounds = pose_problem(given, halves, symmetry, width, mask=support), Rounds(job.checkpoints)
+        problem, rounds = pose_problem(job, given, halves, symmetry, width, mask=support), Rounds(job.checkpoints)
         if state := reference.start(problem, given.poses if local else None, job.rng, rounds):
             findings = _converge(state, not local, rounds)
         else:

@@ -13,6 +13,7 @@ from frazil.bayes.start import blurred_reference, diameter_from_images, reconstr
 from frazil.data import Index, Particles, Poses, Real
 from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import Symmetry
+from frazil.jobs.folder import Job
 from frazil.jobs.map_files import fitted_map
 from frazil.jobs.options import FilePath, require
 from frazil.jobs.rounds import Rounds
@@ -26,9 +27,11 @@ NO_MATCH = (
 log = logging.getLogger(__name__)
 
 
-def pose_problem(given: Particles, halves: Index, symmetry: Symmetry, width: float | None, **more: Any) -> Problem:
+def pose_problem(
+    job: Job, given: Particles, halves: Index, symmetry: Symmetry, width: float | None, **more: Any
+) -> Problem:
     """Read the images. `width` is the diameter in boxes, if it is known."""
-    spectra = read_spectra(given)
+    spectra = read_spectra(given, job.folder)
     width = width or diameter_from_images(spectra)
     grid = f"box {given.box}, {given.pixel_angstroms:.4g} Å per pixel"
     log.info("%d particles, %s, %s, diameter %.0f Å.", len(given), grid, symmetry.name, width * spectra.box_angstroms)

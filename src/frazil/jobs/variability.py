@@ -83,11 +83,12 @@ def variability(
         in_the_way = [path.name for path in job.folder.glob("*") if _VARYING_FILES.fullmatch(path.name)]
         loaded.claim(job, [*_FILES, *in_the_way], [mask])
 
-        data, mean = estimate_mean(read_spectra(given), given.poses, halves, given.molecules, symmetry, width)
+        spectra, remember = read_spectra(given, job.folder), job.checkpoints.remember
+        data, mean = estimate_mean(spectra, given.poses, halves, given.molecules, symmetry, width, remember)
         if crossing(mean.fsc) < 4:
             log.warning("The half sets hardly agree on the mean, so the poses are in doubt. Refine the particles.")
         region = sphere_mask(mean.values.shape, data.diameter_boxes) if focus is None else focus
-        found = analyse(data, mean, region, components, job.rng)
+        found = analyse(data, mean, region, components, job.rng, remember)
         if found.validation.rank > components:
             log.warning("More than %d components stand clear of the noise. Raise --components.", components)
 

@@ -21,13 +21,13 @@ class Picture:
     png_base64: str
 
 
-def _picture(figure: Figure, title: str, caption: str) -> Picture:
+def new_picture(figure: Figure, title: str, caption: str) -> Picture:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110, metadata={"Software": None}, pil_kwargs={"compress_level": 3})
     return Picture(title, caption, base64.b64encode(buffer.getvalue()).decode())
 
 
-def _plot(xlabel: str, ylabel: str) -> tuple[Figure, Any]:
+def new_plot(xlabel: str, ylabel: str) -> tuple[Figure, Any]:
     figure = Figure((8, 3.6))
     axes = figure.add_axes((0.09, 0.14, 0.88, 0.82), xlabel=xlabel, ylabel=ylabel)
     axes.spines[["top", "right"]].set_visible(False)
@@ -35,7 +35,7 @@ def _plot(xlabel: str, ylabel: str) -> tuple[Figure, Any]:
 
 
 def fsc_plot(curves: Mapping[str, Real | Sequence[float]], box_angstroms: float) -> Picture:
-    figure, axes = _plot("Resolution (Å)", "Fourier shell correlation")
+    figure, axes = new_plot("Resolution (Å)", "Fourier shell correlation")
     for rank, (label, curve) in enumerate(curves.items()):
         axes.plot(curve, label=label, linewidth=1 if rank else 2.2, zorder=-rank)
     last = max(map(len, curves.values())) - 1
@@ -44,7 +44,9 @@ def fsc_plot(curves: Mapping[str, Real | Sequence[float]], box_angstroms: float)
     axes.axhline(GOLD_STANDARD, color="grey", linestyle="--", linewidth=0.8)
     axes.set(xlim=(0, last), ylim=(-0.1, 1.03))
     axes.legend(frameon=False, loc="upper right")
-    return _picture(figure, "Fourier shell correlation", "The resolution is where the thick curve falls below 0.143.")
+    return new_picture(
+        figure, "Fourier shell correlation", "The resolution is where the thick curve falls below 0.143."
+    )
 
 
 def _central_slices(values: Real) -> Real:
@@ -60,7 +62,7 @@ def map_slices(density: Map, title: str = "Map", colours: str = "gray", scale_la
     axes.set_axis_off()
     if scale_label:
         figure.colorbar(image, figure.add_axes((0.895, 0.1, 0.02, 0.8)), label=scale_label)
-    return _picture(figure, title, f"Central slices across z, y and x, each {density.box_angstroms:.0f} Å wide.")
+    return new_picture(figure, title, f"Central slices across z, y and x, each {density.box_angstroms:.0f} Å wide.")
 
 
 def gallery(images: Real, title: str, caption: str, labels: Sequence[str] = (), columns: int = 8) -> Picture:
@@ -74,11 +76,11 @@ def gallery(images: Real, title: str, caption: str, labels: Sequence[str] = (), 
         row, column = divmod(place, columns)
         axes.text(column * (box + 2) + 2, row * (box + 2) + 2, label, color="yellow", fontsize=7, va="top")
     axes.set_axis_off()
-    return _picture(figure, title, caption)
+    return new_picture(figure, title, caption)
 
 
 def view_distribution(rotations: Real, symmetry_rotations: Real) -> Picture:
-    figure, axes = _plot("rot (degrees)", "tilt (degrees)")
+    figure, axes = new_plot("rot (degrees)", "tilt (degrees)")
     views = rotations[:, :, 2]
     rows = int(np.clip(np.sqrt(len(views) / 20), 4, 36))
     counts = np.zeros((rows, 2 * rows))
@@ -91,33 +93,33 @@ def view_distribution(rotations: Real, symmetry_rotations: Real) -> Picture:
     tilts = np.array([0, 45, 70, 90, 110, 135, 180])
     axes.set_yticks(np.cos(np.radians(tilts)), tilts.astype(str))
     figure.colorbar(image, ax=axes, label="Relative to even views")
-    return _picture(figure, "Distribution of views", "Cells have equal areas on the sphere. Symmetry mates count.")
+    return new_picture(figure, "Distribution of views", "Cells have equal areas on the sphere. Symmetry mates count.")
 
 
 def resolution_by_round(resolutions_angstroms: Sequence[float]) -> Picture:
-    figure, axes = _plot("Round", "Resolution (Å)")
+    figure, axes = new_plot("Round", "Resolution (Å)")
     axes.plot(np.arange(len(resolutions_angstroms)) + 1, resolutions_angstroms, marker="o")
     axes.set_ylim(bottom=0)
     axes.xaxis.get_major_locator().set_params(integer=True)
-    return _picture(figure, "Progress", "Early rounds use a subset of the particles and a limited band.")
+    return new_picture(figure, "Progress", "Early rounds use a subset of the particles and a limited band.")
 
 
 def class_sizes_by_round(shares: Sequence[Sequence[float]]) -> Picture:
-    figure, axes = _plot("Round", "Share of the particles")
+    figure, axes = new_plot("Round", "Share of the particles")
     table = np.zeros((max(map(len, shares)), len(shares)))
     for column, own in zip(table.T, shares, strict=True):
         column[: len(own)] = sorted(own, reverse=True)
     axes.stackplot(np.arange(len(shares)) + 1, table, edgecolor="white", linewidth=0.3)
     axes.margins(0)
     axes.xaxis.get_major_locator().set_params(integer=True)
-    return _picture(figure, "Class sizes by round", "In each round the largest class is lowest.")
+    return new_picture(figure, "Class sizes by round", "In each round the largest class is lowest.")
 
 
 def guinier_plot(fit: Guinier) -> Picture:
-    figure, axes = _plot("1 / resolution² (1/Å²)", "log amplitude")
+    figure, axes = new_plot("1 / resolution² (1/Å²)", "log amplitude")
     shown = slice(1, fit.fitted.stop + 3)
     axes.plot(fit.inverse_angstroms2[shown], fit.log_amplitudes[shown])
     if fit.bfactor_angstroms2 is not None and fit.intercept is not None:
         s2 = fit.inverse_angstroms2[fit.fitted]
         axes.plot(s2, fit.intercept + fit.bfactor_angstroms2 * s2 / 4, color="black", linestyle="--")
-    return _picture(figure, "Guinier plot", "The masked map's amplitudes, weighted by the FSC, and the fitted line.")
+    return new_picture(figure, "Guinier plot", "The masked map's amplitudes, weighted by the FSC, and the fitted line.")

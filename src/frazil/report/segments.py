@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from frazil.data import Index, Real
-from frazil.report.figures import Picture, _picture, _plot
+from frazil.report.figures import Picture, new_picture, new_plot
 from frazil.segmentation.body import bounds
 
 _GOLDEN_SHARE = 0.381966
@@ -52,21 +52,21 @@ def segment_views(labels: Index, colours: Real) -> Picture:
             if room.max() > 0.025 * side:
                 row, column = divmod(int(room.argmax()), width)
                 axes.text(column, row, str(label), ha="center", va="center", size=8)
-    return _picture(figure, "Segments", "Seen along z, y and x, and below from the opposite sides.")
+    return new_picture(figure, "Segments", "Seen along z, y and x, and below from the opposite sides.")
 
 
 def fitness_by_generation(best_and_mean: Real) -> Picture:
-    figure, axes = _plot("Generation", "Fitness")
+    figure, axes = new_plot("Generation", "Fitness")
     axes.plot(best_and_mean, marker=".", label=["best", "mean of the population"])
     axes.xaxis.get_major_locator().set_params(integer=True)
     axes.legend(frameon=False, loc="lower right")
-    return _picture(figure, "Fitness by generation", "The search stops when the best fitness stalls.")
+    return new_picture(figure, "Fitness by generation", "The search stops when the best fitness stalls.")
 
 
 def method_comparison(ious_by_map: Sequence[Mapping[str, float]]) -> Picture:
-    figure, axes = _plot("", "Matching IoU")
+    figure, axes = new_plot("", "Matching IoU")
     names = list(ious_by_map[0])
     ious = [[one[name] for one in ious_by_map] for name in names]
     axes.boxplot(ious, tick_labels=[name.replace("_", " ") for name in names], showmeans=True)
     axes.set_ylim(0, 1.02)
-    return _picture(figure, "Held-out maps", "Quartiles and means. Segger's method is stopped at its best step.")
+    return new_picture(figure, "Held-out maps", "Quartiles and means. Segger's method is stopped at its best step.")

@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from frazil.data import Index, Map, Real
-from frazil.report.figures import Picture, _picture, _plot
+from frazil.report.figures import Picture, new_picture, new_plot
 
 _MOST_POINTS = 5000
 
 
 def eigenvalue_histogram(eigenvalues: Real, noise_eigenvalues: Real, resolution_angstroms: float) -> Picture:
-    figure, axes = _plot("Eigenvalue (signal-to-noise ratio per image)", "Count")
+    figure, axes = new_plot("Eigenvalue (signal-to-noise ratio per image)", "Count")
     edges = np.histogram_bin_edges(np.append(eigenvalues, noise_eigenvalues), 80)
     axes.stairs(np.histogram(eigenvalues, edges)[0], edges, fill=True, label="covariance")
     axes.stairs(np.histogram(noise_eigenvalues, edges)[0], edges, color="black", label="noise: half minus half")
@@ -23,17 +23,17 @@ def eigenvalue_histogram(eigenvalues: Real, noise_eigenvalues: Real, resolution_
         f"The least-squares covariance to {resolution_angstroms:.0f} Å. Large changes stand to the right of the noise. "
         "Those to the left come from the removal of contrast and pose errors."
     )
-    return _picture(figure, "Eigenvalues at low resolution", caption)
+    return new_picture(figure, "Eigenvalues at low resolution", caption)
 
 
 def rank_plot(variances: Real, edges: Real, rank: int) -> Picture:
-    figure, axes = _plot("Candidate", "Signal-to-noise ratio per image")
+    figure, axes = new_plot("Candidate", "Signal-to-noise ratio per image")
     places = np.arange(len(variances)) + 1
     axes.bar(places, variances, color=["C0" if place <= rank else "lightgrey" for place in places])
     axes.stairs(edges, np.append(places, len(places) + 1) - 0.5, baseline=None, color="black", label="edge of noise")
     axes.set_xticks(places)
     axes.legend(frameon=False)
-    return _picture(figure, "Rank", "The candidates' variance on particles that had no part in finding them.")
+    return new_picture(figure, "Rank", "The candidates' variance on particles that had no part in finding them.")
 
 
 def coordinate_plots(coordinates: Real, uncertainties: Real, classes: Index) -> Picture:
@@ -56,7 +56,9 @@ def coordinate_plots(coordinates: Real, uncertainties: Real, classes: Index) -> 
             axes.plot(points[:, x], points[:, y], ".", markersize=2, color=f"C{state}")
         axes.set(xlabel=f"Coordinate {x + 1}", ylabel=f"Coordinate {y + 1}")
     typical = ", ".join(f"±{value:.2f}" for value in np.median(uncertainties[:, :3], axis=0))
-    return _picture(figure, "Coordinates", f"In standard deviations. A particle's uncertainty is typically {typical}.")
+    return new_picture(
+        figure, "Coordinates", f"In standard deviations. A particle's uncertainty is typically {typical}."
+    )
 
 
 def change_slices(change: Map, title: str) -> Picture:
@@ -68,4 +70,4 @@ def change_slices(change: Map, title: str) -> Picture:
     axes = figure.add_axes((0, 0, 1, 1))
     axes.imshow(planes, cmap="RdBu_r", origin="lower", vmin=-abs(values[peak]), vmax=abs(values[peak]))
     axes.set_axis_off()
-    return _picture(figure, title, "Slices across z, y and x through the greatest change. Red is more density.")
+    return new_picture(figure, title, "Slices across z, y and x through the greatest change. Red is more density.")
