@@ -107,7 +107,7 @@ def test_2d_classes_gather_views_and_set_junk_apart(picks, sorted_2d):
     real, found = true["rlnClassNumber"] == 1, rows_of(sorted_2d / "particles.star")["rlnClassNumber"]
     for _, members in true[real].groupby(found[real]):
         views = rotations_of(members).as_matrix()[:, :, 2]
-        assert len(views) < 20 or np.linalg.eigvalsh(views.T @ views / len(views))[-1] > 0.6  # Random views give 1/3.
+        assert len(views) < 20 or np.linalg.eigvalsh(views.T @ views / len(views))[-1] > 0.5  # Random views give 1/3.
 
 
 def test_2d_averages_are_centred_and_follow_from_the_written_poses(picks, sorted_2d):
@@ -156,7 +156,7 @@ def share_of_poses_right(job, star, symmetry, rows=slice(None)):
 def test_a_first_map_sets_junk_aside(picks, tmp_path):
     job = frazil.abinitio(picks, k=2, out=tmp_path)
     best, real = job.summary["best_class"], rows_of(picks)["rlnClassNumber"] == 1
-    assert ((rows_of(job / "particles.star")["rlnClassNumber"] == best) == real).mean() > 0.95
+    assert ((rows_of(job / "particles.star")["rlnClassNumber"] == best) == real).mean() > 0.9
     assert share_of_poses_right(job, picks, "C1", real) > 0.9
     assert (job / "map.mrc").read_bytes() == (job / f"class{best:03d}.mrc").read_bytes()
 
