@@ -192,3 +192,9 @@ def test_particles_of_a_dropped_3d_class_keep_their_poses(simulated, rng):
     keep_classes(state, np.array([0, 2]))
     assert state.posteriors.best["class_index"][:3].tolist() == [0, 0, 1]
     assert state.posteriors.best["rotation"] == pytest.approx(particles.poses.rotations, abs=1e-6)
+
+
+def test_a_minority_of_another_molecule_gets_a_class(truth, tmp_path):
+    star = simulate_states(tmp_path, [specimen(), specimen(seed=3)], n=1000, snr=0.2, shares=[85, 15])
+    counts = crosstab(frazil.classify3d(star, ref=truth, k=2, out=tmp_path / "job"), star)
+    assert (np.diag(counts) / counts.sum(axis=0)).min() > 0.9

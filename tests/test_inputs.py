@@ -326,3 +326,60 @@ def test_a_cropped_mask_of_any_range_goes_where_its_header_puts_it(tmp_path):
     mask = (gaussians(np.array([[6.0, -4, 2]]), 3, BOX) > 1e-3).astype("f4")
     write_map(tmp_path / "cropped.mrc", Map(255 * mask[12:32, 8:26, 16:38], PIXEL, (16 * PIXEL, 8 * PIXEL, 12 * PIXEL)))
     assert fitted_mask(tmp_path / "cropped.mrc", BOX, PIXEL) == pytest.approx(mask, abs=1e-3)
+
+
+def test_a_dark_optics_group_among_light_ones_is_inverted_alone(project, clean):
+    edit_tables(scattered_groups)(project / "particles.star")
+    with mrcfile.open(project / "particles.mrcs", "r+") as stack:
+        stack.data[300:] *= -1
+    assert same_map(frazil.reconstruct(project / "particles.star", out=project / "job"), clean)
+
+
+def test_results_find_their_images_from_any_working_folder(project, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(project)
+    job = frazil.classify3d("particles.star", k=1, search="none", out=tmp_path_factory.mktemp("far") / "job")
+    monkeypatch.chdir(tmp_path_factory.mktemp("other"))
+    shutil.copy(project / "particles.mrcs", ".")
+    assert read_particles(job / "particles.star").images.paths == [project / "particles.mrcs"]
+    with pytest.raises(InputError, match="--classes"):
+        frazil.select(job)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda rows, _: rows.assign(rlnAngleTilt=0.0), "as after 2D classification"),
+        (lambda rows, _: rows.assign(rlnAnglePsi=np.where(rows.index == 4, -999, 10)), "row 5: rlnAnglePsi"),
+        (lambda rows, _: rows.assign(rlnCtfScalefactor=0), "leaves no signal"),
+    ],
+)
+def test_columns_that_would_give_a_meaningless_map_are_refused(project, change, said):
+    with pytest.raises(InputError, match=said):
+        frazil.reconstruct(rewrite(project / "particles.star", project / "bad.star", change), out=project / "job")
+
+
+def test_a_reference_with_a_wrong_voxel_size_is_refused(truth, project):
+    write_map(project / "shrunk.mrc", Map(mrcfile.read(truth), 1.0))
+    with pytest.raises(InputError, match="Correct the voxel size"):
+        frazil.refine(project / "particles.star", ref=project / "shrunk.mrc", out=project / "job")
+
+
+def test_overwriting_spares_the_stack_and_another_kind_of_jobs_results(truth, tmp_path):
+    images = frazil.simulate(truth, n=30, out=tmp_path / "images")
+    frazil.select(frazil.flip(images, out=tmp_path / "flipped"), classes="1", out=images.folder, overwrite=True)
+    assert (images / "particles.mrcs").exists()
+    assert (images / "state001.mrc").exists()
+
+
+def test_a_calibrated_pixel_size_leaves_the_mask_in_place(clean, tmp_path):
+    write_map(tmp_path / "mask.mrc", Map(mask := np.minimum(2e3 * gaussians(np.zeros((1, 3)), 4, BOX), 1), PIXEL))
+    job = frazil.postprocess(
+        clean / "half1.mrc", clean / "half2.mrc", mask=tmp_path / "mask.mrc", pixel_size=4.4, out=tmp_path / "job"
+    )
+    assert mrcfile.read(job / "mask.mrc") == pytest.approx(mask, abs=1e-3)
+    assert job.summary["bfactor_angstroms2"] == 0  # Nyquist is too near 10 Å for a fit.
+
+
+def test_a_real_segger_file_is_described(shared):
+    facts = frazil.info(shared / "formats/seg/emd_1832.seg").facts
+    assert (facts["segments"], facts["size"]) == (6, "64 x 64 x 64")

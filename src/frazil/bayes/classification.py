@@ -21,6 +21,7 @@ _SPARE_SPLITTINGS = 3
 _CYCLES_TRIED = (10.0, 5.0, 20.0)
 _SPARE_SHELLS = 6
 _SEARCHED_SHARE = 0.25
+_MISFIT_DEVIATIONS = 3.0
 _MOVES_WHEN_CONVERGED = 0.005
 
 
@@ -102,7 +103,9 @@ class ClassificationSchedule:
         if self._finished or unseen.all():
             return unseen
         just_split = self._settled_rounds == 2 and not self._splittings_left
-        return unseen | just_split | (misfit > np.quantile(misfit[~unseen], 1 - _SEARCHED_SHARE))
+        # A small class may be another molecule, whose poses were all wrong against the consensus.
+        rare = state.model.class_shares[self._assigned[self._rows]] < _SEARCHED_SHARE
+        return unseen | just_split | rare | (misfit > np.quantile(misfit[~unseen], 1 - _SEARCHED_SHARE))
 
     def _split(self, state: State) -> bool:
         """Free the classes that have starved, and fill free places by cutting the least uniform classes in two."""
@@ -122,10 +125,24 @@ class ClassificationSchedule:
         parents = np.argsort(-gains)[: min(wanted.sum(), self._classes - len(alive))]
         parents = parents[gains[parents] >= 0.3 * gains.max()]
         if not len(parents):
-            return False
+            return self._set_misfits_apart(state, alive)
         before = self._assigned[self._rows]
         state.posteriors.keep_best_only(self._rows)
         keep_classes(state, np.append(alive, parents))
         for child, parent in enumerate(parents, len(alive)):
             state.posteriors.modes["class_index"][self._rows[(before == parent) & splits.sides], 0] = child
+        return True
+
+    def _set_misfits_apart(self, state: State, alive: Index) -> bool:
+        """Particles of another molecule are misaligned, and share no direction. They show as a tail of poor fits."""
+        misfit = state.posteriors.misfit[self._rows]
+        # The better half is taken to be sound, and gives the spread that contrast alone causes.
+        best, middle = np.quantile(misfit, [0.1, 0.4])
+        reach = _MISFIT_DEVIATIONS * (middle - best)
+        poor, lucky = misfit > middle + reach + 1, misfit < middle - reach - 1
+        if state.model.flat or poor.sum() < max(3 * _FEWEST_MEMBERS, 0.02 * len(misfit), 4 * lucky.sum()):
+            return False
+        state.posteriors.keep_best_only(self._rows)
+        keep_classes(state, np.append(alive, alive[0]))
+        state.posteriors.modes["class_index"][self._rows[poor], 0] = len(alive)
         return True

@@ -56,6 +56,9 @@ def ctf_of(columns: Columns) -> Ctf:
         columns.numbers("rlnCtfBfactor", 0),
         columns.numbers("rlnCtfScalefactor", 1),
     )
+    columns.require(
+        (rest[2] != 0) | rest[2].any(), "rlnCtfScalefactor", "in every row leaves no signal. Remove the column"
+    )
     return Ctf(defocus[0], defocus[1], defocus[2], kilovolts, aberration_mm, contrast, *rest)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from frazil.data import Index, Map, Real
+from frazil.data import Index, InputError, Map, Real
 
 
 def _mark(node: Any, **texts: str) -> None:
@@ -56,3 +56,13 @@ def write_seg(path: Path, labels: Index, parts: Index, colours: Real, density: M
         _mark(packed, CLASS="CARRAY", TITLE="", VERSION="1.0")
         for name, table in tables.items():
             _mark(file.create_dataset(name, data=table), CLASS="ARRAY", FLAVOR="numpy", TITLE="", VERSION="2.3")
+
+
+def describe_seg(path: Path) -> dict[str, object]:
+    path.stat()
+    try:
+        with h5py.File(path, "r") as file:
+            parents, size = file["parent_ids"][()], " x ".join(map(str, file["mask"].shape[::-1]))
+    except (OSError, KeyError) as error:
+        raise InputError(f"{path} is not a whole Segger file ({error}). Save it again.") from error
+    return {"kind": "Segger segmentation", "size": size, "segments": int((parents == 0).sum()), "regions": len(parents)}

@@ -11,14 +11,14 @@ from frazil.formats.columns import kinds_of
 from frazil.formats.mrc import MrcHeader, read_stack_header
 
 
-def _places(name: str, metadata: Path, image_root: Path | None) -> Iterator[list[Path]]:
+def _places(name: str, metadata: Path, image_root: Path | None, from_here: bool = True) -> Iterator[list[Path]]:
     """Lists of places for a stack, the most literal first.
 
     A path starts at the project folder: the working folder, the metadata file's, or one of the two above that.
     Data that have moved keep the end of their path, so its leading folders are then dropped one by one.
     """
     home, parts = metadata.absolute().parent, PurePosixPath(name.replace("\\", "/")).parts
-    roots = [image_root] if image_root else [Path.cwd(), home, *home.parents[:2]]
+    roots = [image_root] if image_root else [*[Path.cwd()] * from_here, home, *home.parents[:2]]
     if not (image_root and name.startswith("/")):
         yield list(dict.fromkeys(root.joinpath(*parts).resolve() for root in roots))
     for start in range(1, len(parts)):
@@ -77,9 +77,12 @@ class Stacks:
         return replace(self, image_names=self.image_names[rows], files=self.files[rows], sections=self.sections[rows])
 
     def names_seen_from(self, metadata: Path) -> list[str]:
-        """The names as they were, but with a full path wherever the old one would no longer lead to the stack."""
+        """The names as they were, but with a full path wherever the old one would no longer lead to the stack.
+
+        The working folder does not count, since the next job may be started in another.
+        """
         leads_there = [
-            [place for place in next(_places(name, metadata, None)) if place.is_file()] == [path]
+            [place for place in next(_places(name, metadata, None, from_here=False)) if place.is_file()] == [path]
             for name, path in zip(self.stack_names, self.paths, strict=True)
         ]
         return [

@@ -35,12 +35,12 @@ def _whiten(stored: Real, rows: Index, edges: Index, gains: Real, scales: Real, 
 
 
 def observe(
-    stored: Complex, rows: Index, sign: int, plane: Plane, ctf: Real, noise_power: Real, scales: Real
+    stored: Complex, rows: Index, signs: Real, plane: Plane, ctf: Real, noise_power: Real, scales: Real
 ) -> Observations:
-    """Whiten `sign * stored[rows]` by their noise, (rows, shells) of mean |noise|². `ctf` becomes the transfer."""
-    gains = np.sqrt(2 / noise_power).astype(np.float32)
+    """Whiten `stored[rows]` by their noise, (rows, shells) of mean |noise|². `ctf` becomes the transfer."""
+    gains = (np.sqrt(2 / noise_power) * signs[:, None]).astype(np.float32)
     gains[:, 0] /= np.sqrt(2)  # Zero frequency is real: one degree of freedom, not two.
     spectra = np.empty(ctf.shape, np.complex64)
     views = stored.view(np.float32), spectra.view(np.float32)
-    _whiten(views[0], rows, plane.shell_edges, sign * gains, sign * scales.astype(np.float32), views[1], ctf)
+    _whiten(views[0], rows, plane.shell_edges, gains, (signs * scales).astype(np.float32), views[1], ctf)
     return Observations(plane, spectra, ctf)

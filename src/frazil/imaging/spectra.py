@@ -15,7 +15,7 @@ from frazil.imaging.plane import Plane, full_plane
 from frazil.imaging.screening import for_each_batch
 from frazil.imaging.store import Store, new_store
 
-_CONTRAST_SHELLS = 6
+_CONTRAST_SHELLS, _FEWEST_FOR_OWN_SIGN = 6, 20
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class Spectra:
     """`store` holds (particles, pixels) on `plane`, and `power` is their mean square, (particles, shells).
 
-    `sign` is -1 for dark particles.
+    `signs` are -1 for dark particles.
     """
 
     plane: Plane
@@ -35,7 +35,7 @@ class Spectra:
     groups: Index
     instruments: list[Instrument]
     instrument_index: Index
-    sign: int = 1
+    signs: Real | None = None
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -53,16 +53,13 @@ class Spectra:
         else:
             for kind in np.unique(kinds):
                 ctf[kinds == kind] = self.instruments[kind].transfer(self.ctf_terms[rows[kinds == kind]], plane)
-        return observe(*self.store.get(rows, len(plane)), self.sign, plane, ctf, noise_power[groups], scales[groups])
+        signs = np.ones(len(rows)) if self.signs is None else self.signs[rows]
+        return observe(*self.store.get(rows, len(plane)), signs, plane, ctf, noise_power[groups], scales[groups])
 
 
-def are_dark(spectra: Spectra) -> bool:
-    """Whether the middle of the mean image, blurred and with its phases flipped, lies clearly below its rim."""
-    plane, rows, groups = (
-        spectra.plane,
-        np.arange(len(spectra))[:: 1 + len(spectra) // 20_000],
-        spectra.groups.max() + 1,
-    )
+def _contrast(spectra: Spectra, rows: Index) -> float:
+    """How far the mean image, blurred and with its phases flipped, stands out of its noise. Negative if it is dark."""
+    plane, groups, rows = spectra.plane, spectra.groups.max() + 1, rows[:: 1 + len(rows) // 20_000]
     last_shell = min(_CONTRAST_SHELLS, plane.last_shell)
     images = spectra.observe(rows, last_shell, np.full((groups, last_shell + 1), 2.0), np.ones(groups))
     coarse = images.plane
@@ -74,7 +71,17 @@ def are_dark(spectra: Spectra) -> bool:
     inside = np.hypot(offsets[:, None], offsets) < 0.42 * plane.box
     contrast = (mean - np.median(mean[~inside]))[inside].astype(float)
     # Cubing lets the particle outweigh the wide, faint halo that the CTF puts around it.
-    return bool((contrast**3).sum() < 0 and contrast.std() > 1.5 * noise[inside].std())
+    return float(np.sign((contrast**3).sum()) * contrast.std() / (noise[inside].std() + 1e-30))
+
+
+def _signs(spectra: Spectra) -> Real:
+    """-1 for each dark particle. Merged sets can differ, so an optics group that leaves no doubt decides for itself."""
+    signs = np.full(len(spectra), -1 if _contrast(spectra, np.arange(len(spectra))) < -1.5 else 1)
+    for kind in range(len(spectra.instruments) if len(spectra.instruments) > 1 else 0):
+        rows = np.flatnonzero(spectra.instrument_index == kind)
+        if len(rows) >= _FEWEST_FOR_OWN_SIGN and abs(contrast := _contrast(spectra, rows)) > 2.5:
+            signs[rows] = np.sign(contrast)
+    return signs
 
 
 @stage("read")
@@ -92,7 +99,7 @@ def read_spectra(particles: Particles, scratch: Path | None = None) -> Spectra:
 
     for_each_batch("Reading images", particles, index, read)
     result = Spectra(plane, particles.pixel_angstroms, store, power, terms, particles.groups, instruments, index)
-    if are_dark(result):
-        log.warning("The particles are dark on a light ground. They were inverted, so that the map is positive.")
-        return replace(result, sign=-1)
-    return result
+    signs = _signs(result)
+    if dark := np.count_nonzero(signs < 0):
+        log.warning("%d particles are dark on a light ground. They were inverted, so that the map is positive.", dark)
+    return replace(result, signs=signs)

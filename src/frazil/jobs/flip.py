@@ -36,7 +36,8 @@ def flip(job: FilePath, *, out: Out = None, image_root: ImageRoot = None, overwr
         maps = [read_map(source / name) for name in names]
         star = ["particles.star"] if "particles.star" in source.summary["files"] else []
         particles = read_particles(source / star[0], Path(image_root) if image_root else None) if star else None
-        flipping.claim(names + star, [source / name for name in names + star])
+        flipping.stacks = particles.images.paths if particles else []
+        flipping.claim([*names, *star, "particles.cs"], [source / name for name in names + star])
 
         # Mirroring z would move the axes of T, I3 and I4. Inverting through the centre moves none.
         turns = point_group(source.summary.get("symmetry", "C1")).rotations

@@ -170,7 +170,8 @@ class Job:
         """A class map of the job that is being replaced would pass for one of this job's."""
         with suppress(InputError):
             inputs = {record["path"] for record in self._inputs}
-            for name in [SUMMARY, *read_result(self.folder).summary["files"]]:
+            old = read_result(self.folder).summary
+            for name in [SUMMARY, *(old["files"] if old["job"] == self.name else [])]:
                 path = self.folder / name
                 if path.resolve().is_relative_to(self.folder.resolve()) and str(path.resolve()) not in inputs:
                     path.unlink(missing_ok=True)

@@ -46,12 +46,16 @@ def info(file: FilePath, **reading: Unpack[Reading]) -> Description:
     Parameters
     ----------
     file
-        A STAR or .cs file, an MRC map or stack, or an atomic model.
+        A STAR or .cs file, an MRC map or stack, a Segger file, or an atomic model.
     """
     found = Description(Path(file))
     with file_errors():
         if found.path.suffix.lower() in (".star", ".cs"):
             _describe_particles(found, reading)
+        elif found.path.suffix.lower() == ".seg":
+            from frazil.formats.seg import describe_seg
+
+            found.facts.update(describe_seg(found.path))
         elif is_model(found.path):
             positions = read_atoms(found.path).positions_angstroms
             found.facts.update(kind="atomic model", atoms=len(positions))

@@ -47,7 +47,13 @@ def load_particles(path: FilePath, reading: Reading, fewest: int, posed: bool) -
         if not SMALLEST_BOX <= box <= LARGEST_BOX:
             raise InputError(f"{path}: a box is {box} pixels wide. Extract at {SMALLEST_BOX} to {LARGEST_BOX}.")
     if posed and particles.poses is None:
-        raise InputError(f"{path} does not give every particle {', '.join(ANGLES)}. Run a global refine first.")
+        for label in (label for label in ANGLES if label in columns):
+            columns.require(
+                columns.numbers(label, np.nan) < np.inf, label, "means unset. Remove the row, or run a global refine"
+            )
+        raise InputError(f"{path} lacks one of {', '.join(ANGLES)}. Run a global refine first.")
+    if posed and particles.poses is not None and (particles.poses.rotations[:, 2, 2] > 1 - 1e-9).all():
+        raise InputError(f"{path}: every rlnAngleTilt is 0, as after 2D classification. Run a global refine first.")
     for caution in columns.cautions:
         log.warning("%s", caution)
     if len({(optics.box, round(optics.pixel_angstroms, 4)) for optics in particles.optics}) > 1:
@@ -107,5 +113,7 @@ def split_halves(loaded: Loaded, rng: np.random.Generator) -> Index:
 
 def save_particles(job: Job, particles: Particles, found: Table, poses: Poses | None = None) -> None:
     """`particles.star`, and `particles.cs` for particles that came from cryoSPARC."""
+    if has_uids(particles) and any(optics.ctf_state != "plain" for optics in particles.optics):
+        log.warning("particles.cs cannot record --ctf. Give it again with that file, or use particles.star.")
     for name in ("particles.star", "particles.cs")[: 1 + has_uids(particles)]:
         write_particles(job.path(name), particles, found, poses)

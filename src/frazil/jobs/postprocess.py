@@ -10,7 +10,7 @@ import numpy as np
 from frazil.compute.progress import stage
 from frazil.data import InputError, Map, Real
 from frazil.formats.models import is_model, read_atoms
-from frazil.formats.mrc import read_map, write_map
+from frazil.formats.mrc import read_header, read_map, write_map
 from frazil.formats.postprocess_star import write_postprocess_star
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import fitted_map, fitted_mask
@@ -69,7 +69,8 @@ def postprocess(
         first, second = _read_halves(half1, half2, pixel_size)
         box, pixel, box_angstroms = first.box, first.pixel_angstroms, first.box_angstroms
         mean = replace(first, values=(first.values + second.values) / 2)
-        envelope = fitted_mask(mask, box, pixel, half1) if mask else None
+        # A mask was made for the halves as their headers have them, whatever the calibration.
+        envelope = fitted_mask(mask, box, read_header(Path(half1)).pixel_angstroms(pixel), half1) if mask else None
         rivals = _placements(Path(against), mean) if against else []
         job.claim([*_MAP_FILES, "postprocess.star"], [half1, half2, mask, against])
 
@@ -85,7 +86,7 @@ def postprocess(
             if bfactor is None:
                 bfactor = min(fit.bfactor_angstroms2 or 0.0, 0.0)
                 if fit.bfactor_angstroms2 is None:
-                    log.warning("Too few shells lie beyond 10 Å to fit a B-factor. Give --bfactor to sharpen the map.")
+                    log.warning("The resolution is too coarse to fit a B-factor. Give --bfactor to sharpen the map.")
             sharp = sharpen(mean, curves.corrected, radius, bfactor)
         with stage("local resolution"):
             local = local_resolution(first, second, radius)

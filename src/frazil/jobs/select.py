@@ -39,7 +39,7 @@ def select(
     classes
         Class numbers and ranges, such as 1,3,7-9.
     auto
-        Keep the classes of quality 0.4 or more. This is the default when nothing else is asked for.
+        Keep the classes of quality 0.4 or more. This is the default after classify2d and abinitio.
     component
         Which coordinate of a variability job --between means, from 1.
     between
@@ -55,10 +55,15 @@ def select(
             kept &= np.isin(numbers, _parse(classes, max(len(source.summary.get("class_table", [])), numbers.max())))
         if between is not None:
             kept &= _in_range(source, component, between)
+        if source.summary["job"] == "classify3d" and not (auto or classes is not None or between):
+            raise InputError(
+                f"{job} holds 3D states, and a rare one scores low however real it is. Choose with --classes."
+            )
         if auto or (classes is None and between is None):
             kept &= np.isin(numbers, _good_classes(source))
         if not kept.any():
             raise InputError(f"That choice keeps none of the particles of {job}. See {source.report} for its classes.")
+        selecting.stacks = given.images.paths
         selecting.claim(["particles.star", "particles.cs"], [source / "particles.star"])
 
         save_particles(selecting, given.take(np.flatnonzero(kept)), {})

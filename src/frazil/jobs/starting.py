@@ -10,7 +10,7 @@ from frazil.bayes.abinitio import first_maps
 from frazil.bayes.em import State
 from frazil.bayes.model import Problem
 from frazil.bayes.start import blurred_reference, diameter_from_images, reconstruct_from, reference_start
-from frazil.data import Index, Particles, Poses, Real
+from frazil.data import Index, InputError, Particles, Poses, Real
 from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import Symmetry
 from frazil.jobs.folder import Job
@@ -19,6 +19,7 @@ from frazil.jobs.options import FilePath, require
 from frazil.jobs.rounds import Rounds
 from frazil.maps.masks import diameter_boxes
 
+_LEAST_WIDTH_RATIO = 0.5
 NO_MATCH = (
     "The images match the reference no better than noise would. "
     "Check the reference, its voxel size and the particles' pixel size."
@@ -86,4 +87,16 @@ class BlurredReference:
             found = search_first_maps(replace(problem, fixed_poses=False), 1, rng, rounds)[0]
             values = blurred_reference(found.model.maps[0, 0], self.radius)
         rounds.history.clear()
-        return reference_start(problem, values, self.radius, poses, rng)
+        state, width = reference_start(problem, values, self.radius, poses, rng), self.width()
+        if (
+            state
+            and width
+            and poses is None
+            and width < _LEAST_WIDTH_RATIO * (seen := diameter_from_images(problem.spectra))
+        ):
+            angstroms = problem.spectra.box_angstroms
+            raise InputError(
+                f"The molecule in the reference is {width * angstroms:.0f} Å across, and the particles are about "
+                f"{seen * angstroms:.0f} Å. Correct the voxel size in the reference's header, or leave out --ref."
+            )
+        return state

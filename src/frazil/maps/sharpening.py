@@ -9,7 +9,8 @@ from frazil.maps import fourier
 
 # Coarser than this, the amplitudes show the molecule's shape and not the fall-off.
 _FIT_FROM_ANGSTROMS = 10.0
-_FEWEST_FIT_SHELLS = 4
+# Over a shorter range, one bump in the molecule's own spectrum sets the slope.
+_FEWEST_FIT_SHELLS, _FIT_TO_AT_LEAST_ANGSTROMS = 4, 7.5
 _EDGE_SHELLS = 2
 
 
@@ -35,8 +36,8 @@ def guinier_fit(masked: Map, curve: Real, last_radius: float) -> Guinier:
     power = fourier.cross_power(spectrum, spectrum) / fourier.shell_sizes(masked.values.shape)
     log_amplitudes = np.log(np.sqrt(power) * np.maximum(signal_weights(curve), 1e-2) + 1e-30)
     s2 = (np.arange(len(curve)) / masked.box_angstroms) ** 2
-    fitted = slice(int(np.ceil(masked.box_angstroms / _FIT_FROM_ANGSTROMS)), int(last_radius) + 1)
-    if len(s2[fitted]) < _FEWEST_FIT_SHELLS:
+    fitted = slice(int(np.ceil(masked.box_angstroms / _FIT_FROM_ANGSTROMS)), min(int(last_radius) + 1, len(curve) - 1))
+    if len(s2[fitted]) < _FEWEST_FIT_SHELLS or masked.box_angstroms / last_radius > _FIT_TO_AT_LEAST_ANGSTROMS:
         return Guinier(s2, log_amplitudes, fitted, None, None)
     slope, intercept = np.polyfit(s2[fitted], log_amplitudes[fitted], 1)
     return Guinier(s2, log_amplitudes, fitted, 4 * float(slope), float(intercept))
