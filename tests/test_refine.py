@@ -147,3 +147,12 @@ def test_particles_kept_on_disk_give_the_same_map(truth, simulated, refined, tmp
     monkeypatch.setattr("frazil.imaging.store.MOST_BYTES_IN_MEMORY", 0)
     job = frazil.refine(simulated / "particles.star", ref=truth, out=tmp_path)
     assert (job / "half1.mrc").read_bytes() == (refined / "half1.mrc").read_bytes()
+
+
+def test_ambiguous_poses_lower_the_claim(tmp_path):
+    """Under C1, each particle of a C3 molecule has three equal poses."""
+    write_map(tmp_path / "truth.mrc", Map(ndimage.gaussian_filter(specimen("C3"), 1.0), PIXEL))
+    images = frazil.simulate(tmp_path / "truth.mrc", n=400, snr=0.05, out=tmp_path / "images")
+    job = frazil.refine(images / "particles.star", ref=tmp_path / "truth.mrc", out=tmp_path / "job")
+    assert "FSC 0.5" in job.summary["verdict"]
+    assert job.resolution_angstroms > BOX * PIXEL / crossing(np.array(job.summary["fsc"]["halves"]))

@@ -18,7 +18,7 @@ _MOST_MOMENTUM = 0.8
 _PROBE_SHARE, _FEWEST_PROBES = 0.04, 100
 _JUMP_RADIANS = np.radians(10)
 _JUMPS_TO_SEARCH_ALL = 0.04
-_SURE_WEIGHT = 0.9
+_SURE_WEIGHT, VAGUE_WEIGHT = 0.9, 0.75
 _MISFIT_DEVIATIONS = 2.0
 
 
@@ -87,7 +87,8 @@ class RefinementSchedule:
                 self._size, self._rounds_at_size = self._fit(self._size * _SUBSET_GROWTH), 0
             return False
         # While many poses are in doubt, the FSC is noisy and can pause before it climbs again.
-        patience = 3 if posteriors.best["weight"][self._order].mean() < _SURE_WEIGHT else 1
+        sureness = posteriors.best["weight"][self._order].mean()
+        patience = 1 if sureness > _SURE_WEIGHT else 3 if sureness > VAGUE_WEIGHT else 8
         self.converged = self._rounds_at_size > patience and self._gain(patience) < _GAIN_TO_GO_ON
         return self.converged or len(self._qualities) >= MAX_ROUNDS
 
@@ -100,7 +101,8 @@ class RefinementSchedule:
         if not seen.any():
             return ~seen
         quality = self._qualities[-1]
-        stale = quality > 1.02 * self._quality_when_searched[rows]
+        # A map that still mixes two hands or two ways up changes without its FSC showing it.
+        stale = (quality > 1.02 * self._quality_when_searched[rows]) | (weights[seen].mean() < VAGUE_WEIGHT)
         doubtful = (weights < _SURE_WEIGHT) | (misfit > np.median(misfit[seen]) + _MISFIT_DEVIATIONS)
         search = ~seen | stale & (doubtful | (self._jump_share(posteriors) > _JUMPS_TO_SEARCH_ALL))
         spare = state.rng.permutation(np.flatnonzero(~doubtful & stale))

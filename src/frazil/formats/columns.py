@@ -45,6 +45,7 @@ class Columns:
     table: Table
     optics: Table
     cautions: list[str] = field(default_factory=list)
+    _parsed: dict[str, tuple[np.ndarray, Real]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.table["rlnImageName"])
@@ -67,6 +68,8 @@ class Columns:
         return order[np.searchsorted(defined, used, sorter=order)]
 
     def _parse(self, table: Table, label: str) -> Real:
+        if (known := self._parsed.get(label)) and known[0] is table[label]:
+            return known[1]
         try:
             values = table[label].astype(float)
         except ValueError:
@@ -74,6 +77,7 @@ class Columns:
         for row in np.flatnonzero(~np.isfinite(values))[:1]:
             place = f"{'optics ' if table is self.optics else ''}row {row + 1}"
             raise InputError(f"{self.path}, {place}: {label} is {str(table[label][row])!r}. It must be a number.")
+        self._parsed[label] = table[label], values
         return values
 
     def texts(self, label: str) -> np.ndarray:

@@ -11,6 +11,10 @@ from frazil.formats.columns import kinds_of
 from frazil.formats.mrc import MrcHeader, read_stack_header
 
 
+def _resolved(path: Path) -> Path:
+    return path.resolve() if path.exists() else path
+
+
 def _places(name: str, metadata: Path, image_root: Path | None, from_here: bool = True) -> Iterator[list[Path]]:
     """Lists of places for a stack, the most literal first.
 
@@ -20,9 +24,9 @@ def _places(name: str, metadata: Path, image_root: Path | None, from_here: bool 
     home, parts = metadata.absolute().parent, PurePosixPath(name.replace("\\", "/")).parts
     roots = [image_root] if image_root else [*[Path.cwd()] * from_here, home, *home.parents[:2]]
     if not (image_root and name.startswith("/")):
-        yield list(dict.fromkeys(root.joinpath(*parts).resolve() for root in roots))
+        yield list(dict.fromkeys(_resolved(root.joinpath(*parts)) for root in roots))
     for start in range(1, len(parts)):
-        yield [(image_root or home).joinpath(*parts[start:]).resolve()]
+        yield [_resolved((image_root or home).joinpath(*parts[start:]))]
 
 
 def _find(name: str, metadata: Path, image_root: Path | None, row: int) -> tuple[Path, bool]:

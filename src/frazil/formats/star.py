@@ -18,12 +18,6 @@ _VALUE = re.compile(r"""\#.*|"(.*?)"(?=\s|$)|'(.*?)'(?=\s|$)|(\S+)""")
 _NEEDS_QUOTES = re.compile(r"""\s|^$|^[#_"']|^data_|^loop_""")
 
 
-def _split(line: str) -> list[str]:
-    if '"' in line or "'" in line or "#" in line:
-        return [match[match.lastindex] for match in _VALUE.finditer(line) if match.lastindex]
-    return line.split()
-
-
 def read_star(path: Path) -> dict[str, Table]:
     """The tables by block name, without `data_`. A block of label-value pairs is a table of one row."""
     blocks: dict[str, tuple[list[str], list[str]]] = {}
@@ -31,12 +25,15 @@ def read_star(path: Path) -> dict[str, Table]:
     rows: list[str] = []  # One flat list: a million small ones would keep the garbage collector busy.
     looping = False
     for number, line in enumerate(path.read_text("utf-8-sig", "surrogateescape").split("\n"), 1):
-        if not (values := _split(line)):
+        values = line.split()
+        # Nearly every line is a plain row.
+        if rows and looping and len(values) == len(labels) > 2 and not ('"' in line or "'" in line or "#" in line):
+            rows += values
+            continue
+        if not (values := [match[match.lastindex] for match in _VALUE.finditer(line) if match.lastindex]):
             continue
         start = line.lstrip()
-        if looping and len(values) == len(labels) > 2 and start[0] != "_":
-            rows += values
-        elif start.startswith("data_") and len(values) == 1:
+        if start.startswith("data_") and len(values) == 1:
             name = values[0].removeprefix("data_")
             if name in blocks:
                 raise InputError(f"{path}, line {number}: a second block is named data_{name}. Merge the two.")
@@ -63,7 +60,11 @@ def read_star(path: Path) -> dict[str, Table]:
             )
     return {
         name: dict(
-            zip(labels, np.array(rows, object).reshape(len(rows) // max(len(labels), 1), len(labels)).T, strict=True)
+            zip(
+                labels,
+                np.fromiter(rows, object, len(rows)).reshape(len(rows) // max(len(labels), 1), len(labels)).T,
+                strict=True,
+            )
         )
         for name, (labels, rows) in blocks.items()
     }

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from frazil.bayes.em import State
-from frazil.bayes.refinement import MAX_ROUNDS, RefinementSchedule
+from frazil.bayes.refinement import MAX_ROUNDS, VAGUE_WEIGHT, RefinementSchedule
 from frazil.bayes.start import reconstruct_from
 from frazil.data import InputError, Poses
 from frazil.imaging.symmetry import point_group
@@ -31,11 +31,11 @@ from frazil.jobs.particle_files import load_for_alignment, save_particles, split
 from frazil.jobs.results import Result
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import NO_MATCH, BlurredReference, pose_problem
+from frazil.maps.fsc import crossing
 from frazil.report.figures import resolution_by_round
 
 # What the halves share at the start still lifts their FSC this far out, as a ratio of resolutions.
 _REFERENCE_REACH = 1.3
-_LEAST_MEAN_WEIGHT = 0.6
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +90,15 @@ def refine(
             figures["resolution_angstroms"] = resolution = max(resolution, initial_resolution)
             log.warning("The halves agree little further than the reference that both began with. The map may echo it.")
         verdict = resolution_verdict(resolution, given.pixel_angstroms)
+        if state.posteriors.best["weight"].mean() < VAGUE_WEIGHT:
+            cautious = problem.spectra.box_angstroms / crossing(state.model.signal_shares[0], 0.5)
+            figures["resolution_angstroms"] = max(resolution, cautious)
+            verdict = f"Resolution {figures['resolution_angstroms']:.2f} Å (FSC 0.5)."
+            log.warning(
+                "Many particles fit several poses about equally well. Unless the molecule has more symmetry than was "
+                "given, the map is an average over them, on which the halves agree all the same. So the resolution is "
+                "taken at FSC 0.5, and that of postprocess will be too fine."
+            )
         if findings["rounds"]:
             verdict += f" Angles are accurate to about {findings['angle_accuracy_degrees']:.2g}°."
             pictures.append(resolution_by_round([entry["resolution_angstroms"] for entry in findings["rounds"]]))
@@ -102,11 +111,6 @@ def _converge(state: State, global_search: bool, rounds: Rounds) -> dict[str, An
     if not schedule.converged:
         log.warning("The map was still improving after %d rounds. Refine again from it with --local.", MAX_ROUNDS)
     posteriors = state.posteriors
-    if posteriors.best["weight"].mean() < _LEAST_MEAN_WEIGHT:
-        log.warning(
-            "Most particles fit several poses about equally well. The molecule may have more symmetry than was "
-            "given. If not, the map is an average over those poses, and the halves can agree on it all the same."
-        )
     return {
         "angle_accuracy_degrees": rounds.history[-1]["angle_accuracy_degrees"],
         "shift_accuracy_angstroms": float(np.median(posteriors.shift_error_boxes))
