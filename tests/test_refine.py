@@ -7,6 +7,7 @@ from helpers import (
     ORIGINS,
     PIXEL,
     correlation,
+    gaussians,
     pose_errors_degrees,
     rewrite,
     rotations_of,
@@ -150,9 +151,9 @@ def test_particles_kept_on_disk_give_the_same_map(truth, simulated, refined, tmp
 
 
 def test_ambiguous_poses_lower_the_claim(tmp_path):
-    """Under C1, each particle of a C3 molecule has three equal poses."""
-    write_map(tmp_path / "truth.mrc", Map(ndimage.gaussian_filter(specimen("C3"), 1.0), PIXEL))
-    images = frazil.simulate(tmp_path / "truth.mrc", n=400, snr=0.05, out=tmp_path / "images")
+    """Every turn of a rod about its axis fits equally well."""
+    write_map(tmp_path / "truth.mrc", Map(gaussians(np.outer([-8, -3, 0, 2, 7], [0, 0, 1]), 1.8, BOX), PIXEL))
+    images = frazil.simulate(tmp_path / "truth.mrc", n=600, snr=0.02, out=tmp_path / "images")
     job = frazil.refine(images / "particles.star", ref=tmp_path / "truth.mrc", out=tmp_path / "job")
     assert "FSC 0.5" in job.summary["verdict"]
     assert job.resolution_angstroms > BOX * PIXEL / crossing(np.array(job.summary["fsc"]["halves"]))
