@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import frazil
 from frazil.data import InputError, Map
 from frazil.formats.mrc import read_map, write_map
-from frazil.formats.particles import read_particles
+from frazil.formats.particles import read_particles, write_particles
 from frazil.imaging.spectra import read_spectra
 from frazil.jobs.map_files import fitted_mask
 
@@ -383,3 +383,25 @@ def test_a_calibrated_pixel_size_leaves_the_mask_in_place(clean, tmp_path):
 def test_a_real_segger_file_is_described(shared):
     facts = frazil.info(shared / "formats/seg/emd_1832.seg").facts
     assert (facts["segments"], facts["size"]) == (6, "64 x 64 x 64")
+
+
+@quick
+@given(st.integers(0, 2**32), st.floats(0.5, 8), st.sampled_from([100.0, 300.0]), st.floats(-2, 2))
+def test_particles_survive_a_round_trip_through_cs(simulated, tmp_path_factory, seed, pixel, kilovolts, tilt_mrad):
+    rng, folder = np.random.default_rng(seed), tmp_path_factory.getbasetemp()
+
+    def randomise(rows, optics):
+        optics[["rlnImagePixelSize", "rlnVoltage", "rlnBeamTiltX", "rlnMagMat01"]] = pixel, kilovolts, tilt_mrad, 0.01
+        more = {"cryosparcUid": rng.integers(2**63, size=9), "rlnPhaseShift": rng.uniform(0, 180, 9)}
+        return rows.iloc[rng.permutation(600)[:9]].assign(rlnRandomSubset=1 + np.arange(9) % 2, **more)
+
+    before = read_particles(rewrite(simulated / "particles.star", folder / "trip.star", randomise))
+    write_particles(folder / "trip.cs", before, {})
+    after = read_particles(folder / "trip.cs")
+    for ours, theirs in ((after.ctf, before.ctf), (after.poses, before.poses)):
+        for name, values in vars(theirs).items():
+            assert vars(ours)[name] == pytest.approx(values, rel=1e-5, abs=1e-4)
+    assert after.optics[0].beam_tilt_mrad == pytest.approx(before.optics[0].beam_tilt_mrad, abs=1e-4)
+    assert after.magnifications() == pytest.approx(before.magnifications(), abs=1e-6)
+    assert np.array_equal(after.halves, before.halves)
+    assert np.array_equal(after.images.read(np.arange(9)), before.images.read(np.arange(9)))

@@ -227,7 +227,7 @@ def test_scorers_of_another_version_or_of_the_wrong_shape_are_refused(tmp_path):
             load_scorer(tmp_path / f"{name}.npz")
 
 
-def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_path):
+def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_path, monkeypatch):
     clusters = {name: place // 2 + 1 for place, name in enumerate("abcdefgh")}
     for seed, name in enumerate(clusters, 1):
         write_model(tmp_path / f"{name}.pdb", uneven_chains(seed))
@@ -237,7 +237,11 @@ def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_pat
     (tmp_path / "index.csv").write_text("\n".join(["name,sequence_cluster", *rows]))
     with pytest.raises(frazil.InputError, match="1 usable cluster"):
         frazil.train_segmenter(tmp_path, exclude="a,c,e", out=tmp_path / "out")
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("frazil.jobs.train_segmenter.train", None)  # The job dies once its examples are made.
+        frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, out=tmp_path / "out")
     trained = frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, out=tmp_path / "out")
+    assert trained.summary["resumed_from_iteration"] == 1
     taught, unseen = ({clusters[name] for name in trained.summary[f"{s}_models"]} for s in ("training", "held_out"))
     assert (len(taught), taught | unseen) == (2, {1, 2, 3})
     assert trained.summary["iou_full_scorer_evolved"] > 0.8

@@ -176,12 +176,12 @@ def write_cs(path: Path, columns: Columns, boxes: np.ndarray) -> None:
             f"{prefix}/shift": shifts.astype("f4"),
             f"{prefix}/psize_A": pixels,
         }
-    if BEAM_TILT[0] in columns:
+    if any(label in columns for label in BEAM_TILT):
         tilts = np.stack([columns.numbers(label, 0) for label in BEAM_TILT], axis=1)
         fields["ctf/tilt_A"] = (np.sin(tilts / 1e3) * 1e7 * columns.numbers("rlnSphericalAberration")[:, None]).astype(
             "f4"
         )
-    if MAGNIFICATION[0] in columns:
+    if any(label in columns for label in MAGNIFICATION):
         fields["ctf/anisomag"] = (magnifications(columns) - np.eye(2)).reshape(-1, 4).astype("f4")
     rows = np.empty(len(columns), [(name, values.dtype, values.shape[1:]) for name, values in fields.items()])
     for name, values in fields.items():

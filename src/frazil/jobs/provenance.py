@@ -23,10 +23,10 @@ def as_json(value: Any) -> str:
 
 
 def describe_input(path: Path, by_content: bool) -> dict[str, Any]:
-    """Enough to notice a change. Image stacks and folders are too large to hash, and go by their time of change."""
+    """Enough to notice a change. Image stacks are too large to hash, and go by their time of change."""
     status = path.stat()
     record: dict[str, Any] = {"path": str(path.resolve()), "bytes": status.st_size}
-    if not (by_content and path.is_file() and status.st_size <= _LARGEST_HASHED_BYTES):
+    if not (by_content and status.st_size <= _LARGEST_HASHED_BYTES):
         return record | {"modified_ns": status.st_mtime_ns}
     with path.open("rb") as file:
         return record | {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}

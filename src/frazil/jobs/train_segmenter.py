@@ -59,10 +59,14 @@ def train_segmenter(
         with stage("reading"):
             lessons = [maker for entry in taught for maker in _map_makers(entry, maps_per_model)]
             tests = [maker for entry in unseen for maker in _map_makers(entry, min(maps_per_model, _MAPS_PER_TEST))]
-        job.claim([SCORER], [folder])
+        job.claim([SCORER], [path for entry in (*taught, *unseen) for path in (entry.model, entry.map)])
+        # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
+        remember = job.checkpoints.remember
         with stage("examples"):
-            examples = each_with_rng("examples", lambda make, rng: example_of(make(rng), rng), lessons, simulating)
-        scorer = train(examples, learning)
+            examples = remember(
+                lambda: each_with_rng("examples", lambda make, rng: example_of(make(rng), rng), lessons, simulating)
+            )
+        scorer = remember(lambda: train(examples, learning))
         write_scorer(job.path(SCORER), scorer)
         with stage("validation"):
             trials = each_with_rng("validation", lambda make, rng: trial(make(rng), scorer, rng), tests, validating)
