@@ -55,9 +55,9 @@ def _add_turned(source: Real, rotations: Real, target: Real) -> None:
     """Insert every voxel again, as a sample, at each of its turned positions."""
     shape, flat = source.shape[:3], target.reshape(-1)
     middle = (shape[1] - 1) // 2
-    for rotation in rotations:
-        turn = scaled_axes(rotation, f32(1))
-        for section in range(shape[0]):
+    for section in range(shape[0]):  # Outermost, because turns about z then stay in the cache.
+        for rotation in rotations:
+            turn = scaled_axes(rotation, f32(1))
             for row in range(shape[1]):
                 y0, z0, line = f32(row - middle), f32(section - middle), source[section, row]
                 # The outermost voxels would be spread off the grid.
