@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from frazil.data import Flags, Index, Real
-from frazil.imaging.grid import fast_even_size
+from frazil.imaging.grid import fast_even_size, oversampling_for
 from frazil.imaging.observations import Observations
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.symmetry import Symmetry
@@ -53,8 +53,7 @@ class Problem:
 
     @property
     def oversampling(self) -> float:
-        """Interpolation needs a grid twice as wide as the particle, whatever the box."""
-        return max(2 * self.diameter_boxes, 1.25)
+        return oversampling_for(self.diameter_boxes)
 
     def _mask_on(self, mask: Real | None, shape: tuple[int, ...]) -> Real:
         if mask is None:

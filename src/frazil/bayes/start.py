@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from frazil.bayes.alignment import Aligner
+from frazil.bayes.alignment import Aligner, reference_of
 from frazil.bayes.em import Driver, OneStep, State
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.posteriors import Posteriors
@@ -54,7 +54,7 @@ def _best_scale(problem: Problem, model: Model, rows: Index, posteriors: Posteri
     images, known = model.observe(problem, rows, model.last_shell), posteriors.of_batch(rows)
     # The ladder goes down from the scale at which the prediction alone would have all of the images' power.
     turns = random_rotations(len(rows), False, np.random.default_rng(seed))
-    slices = Aligner(problem, model, 0, rows).reference.slices(pose_array(turns), images.plane)
+    slices = reference_of(problem, model, 0, model.last_shell).slices(pose_array(turns), images.plane)
     top = np.linalg.norm(images.spectra[:, 1:]) / np.linalg.norm((images.transfer * slices)[:, 1:])
 
     def trial(scale: float) -> tuple[Model, float]:

@@ -10,7 +10,7 @@ import numpy as np
 from frazil.compute.progress import task
 from frazil.compute.threads import parallel_map, runs
 from frazil.data import Flags, Index, Poses, Real
-from frazil.imaging.grid import fast_even_size
+from frazil.imaging.grid import fast_even_size, oversampling_for
 from frazil.imaging.observations import Observations
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.symmetry import Symmetry
@@ -55,7 +55,7 @@ class Dataset:
 
     @property
     def oversampling(self) -> float:
-        return max(1.25, 2 * self.diameter_boxes)
+        return oversampling_for(self.diameter_boxes)
 
     def voxels_for(self, last_shell: int) -> int:
         """A grid size with a little room past a shell."""

@@ -15,6 +15,11 @@ def fast_even_size(at_least: float) -> int:
     return 2 * fft.next_fast_len(math.ceil(at_least / 2), real=True)
 
 
+def oversampling_for(diameter_boxes: float) -> float:
+    """Interpolation needs a grid twice as wide as the particle, whatever the box."""
+    return max(2 * diameter_boxes, 1.25)
+
+
 @dataclass(frozen=True)
 class Grid:
     """A map of `size` voxels across the box, padded to `padded` before its transform is taken.

@@ -8,8 +8,9 @@ from frazil.bayes.abinitio import assign_all
 from frazil.data import Map
 from frazil.formats.mrc import write_map
 from frazil.imaging.symmetry import point_group
-from frazil.jobs.classes import class_files, save_assignments
+from frazil.jobs.classes import save_assignments
 from frazil.jobs.folder import running
+from frazil.jobs.map_files import numbered_maps
 from frazil.jobs.options import Classes, Diameter, Out, Overwrite, ParticleFile, Reading, Seed, Sym, diameter_in_boxes
 from frazil.jobs.particle_files import load_for_alignment
 from frazil.jobs.results import Result
@@ -35,7 +36,7 @@ def abinitio(
         symmetry, loaded = point_group(sym), load_for_alignment(particles, reading, classes=k)
         given = loaded.usable
         width = diameter_in_boxes(diameter, given)
-        loaded.claim(job, ["map.mrc", *class_files(k), "particles.star"], [])
+        loaded.claim(job, ["map.mrc", *numbered_maps("class", k), "particles.star"], [])
 
         problem, rounds = pose_problem(job, given, np.zeros(len(given), int), symmetry, width), Rounds(job.checkpoints)
         state, findings = search_first_maps(problem, k, job.rng, rounds)

@@ -13,6 +13,7 @@ from frazil.compute.progress import stage
 from frazil.data import Map, Particles, Real
 from frazil.formats.mrc import write_map
 from frazil.jobs.folder import Job
+from frazil.jobs.map_files import numbered_maps
 from frazil.jobs.outputs import problem_figures
 from frazil.jobs.particle_files import save_particles
 from frazil.jobs.rounds import Rounds
@@ -20,10 +21,6 @@ from frazil.maps.resample import resize
 from frazil.report.figures import Picture, class_sizes_by_round, map_slices
 
 log = logging.getLogger(__name__)
-
-
-def class_files(count: int) -> list[str]:
-    return [f"class{number:03d}.mrc" for number in range(1, count + 1)]
 
 
 def classify(state: State, count: int, global_search: bool, rounds: Rounds) -> tuple[dict[str, Any], Picture]:
@@ -55,7 +52,7 @@ class Classes:
 
     def save_maps(self, job: Job) -> list[Picture]:
         densities = [Map(values, self.figures["pixel_angstroms"]) for values in self.maps]
-        for name, density in zip(class_files(len(densities)), densities, strict=True):
+        for name, density in zip(numbered_maps("class", len(densities)), densities, strict=True):
             write_map(job.path(name), density)
         return [map_slices(densities[index], f"Class {self.label(index)}") for index in range(self.filled)]
 

@@ -8,9 +8,9 @@ import numpy as np
 from frazil.bayes.refinement import RefinementSchedule
 from frazil.data import InputError
 from frazil.imaging.symmetry import point_group
-from frazil.jobs.classes import class_files, classify, save_assignments
+from frazil.jobs.classes import classify, save_assignments
 from frazil.jobs.folder import running
-from frazil.jobs.map_files import fitted_mask
+from frazil.jobs.map_files import fitted_mask, numbered_maps
 from frazil.jobs.options import (
     Classes,
     Diameter,
@@ -72,7 +72,7 @@ def classify3d(
         reference = BlurredReference.load(ref, initial_resolution, given)
         focus = fitted_mask(mask, given.box, given.pixel_angstroms, ref) if mask else None
         width = diameter_in_boxes(diameter, given) or reference.width()
-        loaded.claim(job, [*class_files(k), "particles.star"], [ref, mask])
+        loaded.claim(job, [*numbered_maps("class", k), "particles.star"], [ref, mask])
 
         halves, rounds = random_halves(given, job.rng), Rounds(job.checkpoints)
         problem = pose_problem(job, given, halves, symmetry, width, focus=focus, fixed_poses=search == "none")

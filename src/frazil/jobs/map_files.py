@@ -1,4 +1,4 @@
-"""References and masks, brought to a job's grid."""
+"""A job's map files: references and masks brought to its grid, and the names of its own."""
 
 import logging
 from pathlib import Path
@@ -13,11 +13,16 @@ from frazil.maps.resample import regrid
 log = logging.getLogger(__name__)
 
 
+def read_structured_map(path: Path, pixel_angstroms_if_unset: float | None) -> Map:
+    density = read_map(path, pixel_angstroms_if_unset)
+    if np.ptp(density.values) == 0:
+        raise InputError(f"{path} has one value everywhere. Check the job that wrote it.")
+    return density
+
+
 def fitted_map(path: FilePath, box: int, pixel_angstroms: float) -> Real:
     """A map on the job's grid, centre on centre. One that has no voxel size is taken to have the job's."""
-    given = read_map(Path(path), pixel_angstroms_if_unset=pixel_angstroms)
-    if np.ptp(given.values) == 0:
-        raise InputError(f"{path} has one value everywhere. Check the job that wrote it.")
+    given = read_structured_map(Path(path), pixel_angstroms)
     if given.values.shape != (box,) * 3 or not np.isclose(given.pixel_angstroms, pixel_angstroms, rtol=1e-3):
         shape = " x ".join(map(str, given.values.shape[::-1]))
         log.info(
@@ -61,3 +66,7 @@ def fitted_mask(path: FilePath, box: int, pixel_angstroms: float, made_for: File
     if mask.max() < 0.5:
         raise InputError(f"{path} keeps nothing inside the box. Check the voxel size in its header.")
     return mask
+
+
+def numbered_maps(stem: str, count: int) -> list[str]:
+    return [f"{stem}{number:03d}.mrc" for number in range(1, count + 1)]

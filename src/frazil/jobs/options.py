@@ -1,5 +1,6 @@
 """The options that several jobs share, each with its help."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,6 +69,10 @@ def columns_as_told(path: FilePath, reading: Reading) -> tuple[Columns, Path | N
         require(value is None or least <= value <= most, name.replace("_", "-"), value, f"from {least} to {most}")
     root = given.pop("image_root", None)
     return read_columns(Path(path), **given), Path(root) if root else None
+
+
+def check_pixel_size(pixel_size: float | None) -> None:
+    require(pixel_size is None or 0 < pixel_size < math.inf, "pixel-size", pixel_size, "positive")
 
 
 def diameter_in_boxes(diameter: float | None, particles: Particles) -> float | None:

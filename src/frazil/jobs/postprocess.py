@@ -14,7 +14,7 @@ from frazil.formats.mrc import read_header, read_map, write_map
 from frazil.formats.postprocess_star import write_postprocess_star
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import fitted_map, fitted_mask
-from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.options import FilePath, Out, Overwrite, Seed, check_pixel_size, require
 from frazil.jobs.outputs import resolution_verdict
 from frazil.jobs.results import Result
 from frazil.maps.atoms import density_of, natural_centre
@@ -128,7 +128,7 @@ def postprocess(
 
 
 def _read_halves(half1: FilePath, half2: FilePath, pixel_size: float | None) -> tuple[Map, Map]:
-    require(pixel_size is None or 0 < pixel_size < np.inf, "pixel-size", pixel_size, "positive")
+    check_pixel_size(pixel_size)
     first, second = (read_map(Path(path), pixel_size) for path in (half1, half2))
     if pixel_size:
         first, second = (replace(half, pixel_angstroms=pixel_size) for half in (first, second))

@@ -19,7 +19,8 @@ from frazil.formats.scorer import read_scorer
 from frazil.formats.seg import write_seg
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.folder import Job, running
-from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.map_files import numbered_maps
+from frazil.jobs.options import FilePath, Out, Overwrite, Seed, check_pixel_size, require
 from frazil.jobs.results import Result
 from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
 from frazil.report.segments import fitness_by_generation, segment_colours, segment_views
@@ -75,7 +76,7 @@ def segment(
         The calibrated voxel size in Å, in place of the header's.
     """
     with running("segment", locals()) as job:
-        require(pixel_size is None or 0 < pixel_size < np.inf, "pixel-size", pixel_size, "positive")
+        check_pixel_size(pixel_size)
         require(level is None or bool(np.isfinite(level)), "level", level, "a finite number")
         knowledge = _knowledge(subunits, masses)
         symmetry = _symmetry_name(sym, knowledge)
@@ -99,7 +100,7 @@ def segment(
         count = len(found.mate_sets)
         _warn(surveyed, found, knowledge)
 
-        names, colours = [f"subunit{number + 1:03d}.mrc" for number in range(count)], segment_colours(count)
+        names, colours = numbered_maps("subunit", count), segment_colours(count)
         with stage("write"):
             _save(job, found, names, colours, density, level, path)
         figures = _figures(surveyed, found, names, density, level)

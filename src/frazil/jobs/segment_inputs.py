@@ -6,7 +6,8 @@ import numpy as np
 
 from frazil.data import Atoms, Index, InputError, Map
 from frazil.formats.models import read_atoms
-from frazil.formats.mrc import read_header, read_map
+from frazil.formats.mrc import read_header
+from frazil.jobs.map_files import read_structured_map
 from frazil.segmentation.level import estimate_level
 from frazil.segmentation.truth import REACH_ANGSTROMS, SMALLEST_CHAIN_ATOMS, subunit_of_atoms, true_labels
 
@@ -23,9 +24,7 @@ def load_density(path: Path, pixel_size: float | None = None) -> Map:
             f"{path} is {' x '.join(map(str, shape[::-1]))} voxels. Give a 3D map of at least {SMALLEST_SIDE} a side, "
             "cropped or binned to at most 640³ in all."
         )
-    density = read_map(path, pixel_size)
-    if np.ptp(density.values) == 0:
-        raise InputError(f"{path} has one value everywhere. Check the job that wrote it.")
+    density = read_structured_map(path, pixel_size)
     return Map(density.values, pixel_size or density.pixel_angstroms, density.origin_angstroms)
 
 

@@ -14,7 +14,8 @@ from frazil.formats.particles import write_new_particles
 from frazil.imaging.grid import fast_even_size
 from frazil.imaging.simulation import draw_truth, simulate_images
 from frazil.jobs.folder import running
-from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.map_files import numbered_maps
+from frazil.jobs.options import FilePath, Out, Overwrite, Seed, check_pixel_size, require
 from frazil.jobs.particle_files import LARGEST_BOX, SMALLEST_BOX
 from frazil.jobs.results import Result
 from frazil.maps.atoms import density_of, natural_centre, reach_angstroms
@@ -77,11 +78,11 @@ def simulate(
         require(0 <= shift < np.inf, "shift", shift, "0 or more")
         require(0 <= bfactor < np.inf, "bfactor", bfactor, "0 or more")
         require(0 <= defocus[0] <= defocus[1] < np.inf, "defocus", defocus, "two values in Å, the smaller first")
-        require(pixel_size is None or 0 < pixel_size < np.inf, "pixel-size", pixel_size, "positive")
+        check_pixel_size(pixel_size)
         odds = np.ones(len(structures)) if shares is None else np.array(shares, float)
         usable = odds.shape == (len(structures),) and (odds >= 0).all() and 0 < odds.sum() < np.inf
         require(bool(usable), "shares", shares, f"{len(structures)} numbers of 0 or more, one for each state")
-        names = [f"state{number:03d}.mrc" for number in range(1, len(structures) + 1)]
+        names = numbered_maps("state", len(structures))
         maps, pixel = _on_one_grid([Path(path) for path in structures], box, pixel_size, bfactor)
         job.claim([*names, "particles.mrcs", "particles.star"], structures)
 

@@ -16,7 +16,7 @@ from frazil.formats.mrc import write_map
 from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.folder import Job, running
-from frazil.jobs.map_files import fitted_mask
+from frazil.jobs.map_files import fitted_mask, numbered_maps
 from frazil.jobs.options import (
     Diameter,
     FilePath,
@@ -114,14 +114,10 @@ def _verdict(found: Variability) -> str:
     return f"Rank {found.rank}: {findings[_outcome(found)]}{remainder}"
 
 
-def _numbered(stem: str, count: int) -> list[str]:
-    return [f"{stem}{number:03d}.mrc" for number in range(1, count + 1)]
-
-
 @stage("write")
 def _save(job: Job, given: Particles, data: Dataset, mean: Real, mask: Real, found: Variability) -> None:
-    frames = _numbered("frame", FRAMES if _outcome(found) == "continuum" else 0)
-    eigen, classes = _numbered("eigen", len(found.eigenvolumes)), _numbered("class", len(found.states.shares))
+    frames = numbered_maps("frame", FRAMES if _outcome(found) == "continuum" else 0)
+    eigen, classes = numbered_maps("eigen", len(found.eigenvolumes)), numbered_maps("class", len(found.states.shares))
     maps = {"mean.mrc": mean, "variance.mrc": np.square(found.eigenvolumes[: found.rank]).sum(axis=0), "mask.mrc": mask}
     for name, values in (maps | dict(zip(eigen, found.eigenvolumes, strict=True))).items():
         write_map(job.path(name), Map(values, given.pixel_angstroms))

@@ -36,4 +36,4 @@ def density_of(atoms: Atoms, centre: Real, box: int, pixel_angstroms: float, bfa
     s2 = (shells / (box * pixel_angstroms)) ** 2
     gains = np.exp(-bfactor_angstroms2 * s2 / 4) * (1 - _SOLVENT_SHARE * np.exp(-_SOLVENT_BFACTOR * s2 / 4))
     gains /= np.sinc(shells / fine) ** 2  # The blur of the linear spreading.
-    return fourier.inverse(fourier.filtered(fourier.transform(resize(values, box)), gains))
+    return fourier.refiltered(resize(values, box), gains)

@@ -48,4 +48,4 @@ def sharpen(density: Map, curve: Real, last_radius: float, bfactor_angstroms2: f
     shells = np.arange(min(len(curve), int(last_radius) + _EDGE_SHELLS))
     edge = np.cos(np.pi / 2 * np.clip((shells - last_radius) / _EDGE_SHELLS + 0.5, 0, 1)) ** 2
     gains = signal_weights(curve[shells]) * np.exp(-bfactor_angstroms2 * (shells / density.box_angstroms) ** 2 / 4)
-    return fourier.inverse(fourier.filtered(fourier.transform(density.values), gains * edge))
+    return fourier.refiltered(density.values, gains * edge)
