@@ -11,7 +11,7 @@ from frazil.imaging.symmetry import point_group
 from frazil.jobs.classes import save_assignments
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import numbered_maps
-from frazil.jobs.options import Classes, Diameter, Out, Overwrite, ParticleFile, Reading, Seed, Sym, diameter_in_boxes
+from frazil.jobs.options import Classes, Diameter, Out, Overwrite, ParticleFile, Seed, Settings, Sym, diameter_in_boxes
 from frazil.jobs.particle_files import load_for_alignment
 from frazil.jobs.results import Result
 from frazil.jobs.rounds import Rounds
@@ -29,11 +29,11 @@ def abinitio(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-    **reading: Unpack[Reading],
+    **settings: Unpack[Settings],
 ) -> Result:
     """Find a first map, or several, from the particles alone."""
     with running("abinitio", locals()) as job:
-        symmetry, loaded = point_group(sym), load_for_alignment(particles, reading, classes=k)
+        symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, classes=k)
         given = loaded.usable
         width = diameter_in_boxes(diameter, given)
         loaded.claim(job, ["map.mrc", *numbered_maps("class", k), "particles.star"], [])

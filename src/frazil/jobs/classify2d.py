@@ -10,7 +10,7 @@ from frazil.formats.mrc import new_stack
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.classes import classify, save_assignments
 from frazil.jobs.folder import running
-from frazil.jobs.options import Classes, Diameter, Out, Overwrite, ParticleFile, Reading, Seed, diameter_in_boxes
+from frazil.jobs.options import Classes, Diameter, Out, Overwrite, ParticleFile, Seed, Settings, diameter_in_boxes
 from frazil.jobs.particle_files import load_for_alignment
 from frazil.jobs.results import Result
 from frazil.jobs.rounds import Rounds
@@ -30,11 +30,11 @@ def classify2d(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-    **reading: Unpack[Reading],
+    **settings: Unpack[Settings],
 ) -> Result:
     """Sort particles into 2D class averages, with no reference."""
     with running("classify2d", locals()) as job:
-        loaded = load_for_alignment(particles, reading, classes=k)
+        loaded = load_for_alignment(particles, settings, classes=k)
         given = loaded.usable
         width = diameter_in_boxes(diameter, given)
         loaded.claim(job, ["classes.mrcs", "particles.star"], [])

@@ -19,9 +19,9 @@ from frazil.jobs.options import (
     Out,
     Overwrite,
     ParticleFile,
-    Reading,
     Reference,
     Seed,
+    Settings,
     Sym,
     diameter_in_boxes,
     require,
@@ -48,7 +48,7 @@ def classify3d(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-    **reading: Unpack[Reading],
+    **settings: Unpack[Settings],
 ) -> Result:
     """Sort particles into 3D classes.
 
@@ -65,7 +65,7 @@ def classify3d(
         require(search in ("global", "local", "none"), "search", search, "global, local or none")
         require(1 <= tau_factor <= 1000, "tau-factor", tau_factor, "from 1 to 1000")
         posed = search != "global"
-        symmetry, loaded = point_group(sym), load_for_alignment(particles, reading, posed, k)
+        symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, posed, k)
         given = loaded.usable
         if mask and not (ref or posed):
             raise InputError(f"{mask} can only be placed on a map in a known frame. Give --ref or --search as well.")

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
-from threadpoolctl import threadpool_limits
 
 import frazil
 from frazil.compute.progress import stage, stage_seconds
@@ -19,13 +18,14 @@ from frazil.data import InputError
 from frazil.jobs.checkpoints import Checkpoints, publish
 from frazil.jobs.options import FilePath, file_errors, require
 from frazil.jobs.provenance import as_json, command_line, describe_input
+from frazil.jobs.resources import Resources, using
 from frazil.jobs.results import FORMAT_VERSION, REPORT, SUMMARY, Result, read_result
 from frazil.report.figures import Picture
 from frazil.report.page import write_page
 
 _CHECKPOINTS, _REQUEST, _LOCK = "checkpoints", "request.json", ".lock"
 _NUMBERED = "[0-9][0-9][0-9]"
-_NO_EFFECT_ON_RESULT = ("out", "overwrite")
+_NO_EFFECT_ON_RESULT = ("out", "overwrite", *Resources.__annotations__)
 
 log = logging.getLogger("frazil")
 
@@ -188,14 +188,13 @@ def _first_difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
 @contextmanager
 def running(name: str, options: dict[str, Any]) -> Iterator[Job]:
     """Call it first in a job's function, with `locals()`."""
-    options = {key: value for key, value in options.items() if key != "reading"} | options.get("reading", {})
+    options = {key: value for key, value in options.items() if key != "settings"} | options.get("settings", {})
     with ExitStack() as cleanup, file_errors():
         job = Job(name, options, cleanup)
         account = stage_seconds.set(job.stage_seconds)
         log.addHandler(job.warnings)
         try:
-            # Frazil's own threads each call BLAS.
-            with threadpool_limits(1, "blas"):
+            with using(options):
                 yield job
         finally:
             log.removeHandler(job.warnings)

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 from frazil.data import InputError, Particles
 from frazil.formats.columns import Columns
 from frazil.formats.particles import read_columns
+from frazil.jobs.resources import Resources
 
 FilePath = Path | str
 
@@ -51,11 +52,15 @@ class Reading(TypedDict, total=False):
     ]
 
 
+class Settings(Reading, Resources, total=False):
+    """The options that every particle job takes."""
+
+
 def columns_as_told(path: FilePath, reading: Reading) -> tuple[Columns, Path | None]:
     """A particle file with the options applied, and the folder that its image paths start from."""
-    if unknown := set(reading) - set(Reading.__annotations__):
+    if unknown := set(reading) - set(Settings.__annotations__):
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-    given: dict[str, Any] = dict(reading)
+    given: dict[str, Any] = {name: value for name, value in reading.items() if name in Reading.__annotations__}
     states = (None, "plain", "phase-flipped", "premultiplied", "none")
     require(given.get("ctf") in states, "ctf", given.get("ctf"), "plain, phase-flipped, premultiplied or none")
     limits = {

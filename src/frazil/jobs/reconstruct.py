@@ -8,7 +8,7 @@ from frazil.bayes.start import reconstruct_from
 from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.folder import running
-from frazil.jobs.options import Out, Overwrite, ParticleFile, Reading, Seed, Sym
+from frazil.jobs.options import Out, Overwrite, ParticleFile, Seed, Settings, Sym
 from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
 from frazil.jobs.particle_files import load_particles, split_halves
 from frazil.jobs.results import Result
@@ -24,12 +24,12 @@ def reconstruct(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-    **reading: Unpack[Reading],
+    **settings: Unpack[Settings],
 ) -> Result:
     """Make a map and its halves from particles with known poses."""
     with running("reconstruct", locals()) as job:
         symmetry = point_group(sym)
-        loaded = load_particles(particles, reading, fewest=2, posed=True)
+        loaded = load_particles(particles, settings, fewest=2, posed=True)
         given = loaded.usable
         assert given.poses is not None
         halves = split_halves(loaded, job.rng)

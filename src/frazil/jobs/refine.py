@@ -20,9 +20,9 @@ from frazil.jobs.options import (
     Out,
     Overwrite,
     ParticleFile,
-    Reading,
     Reference,
     Seed,
+    Settings,
     Sym,
     diameter_in_boxes,
 )
@@ -52,7 +52,7 @@ def refine(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-    **reading: Unpack[Reading],
+    **settings: Unpack[Settings],
 ) -> Result:
     """Refine particles against a reference to a gold-standard map.
 
@@ -64,7 +64,7 @@ def refine(
         Start from the poses in the file, and search only near them.
     """
     with running("refine", locals()) as job:
-        symmetry, loaded = point_group(sym), load_for_alignment(particles, reading, posed=local)
+        symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, posed=local)
         given = loaded.usable
         if mask and not (ref or local):
             raise InputError(f"{mask} can only be placed on a map in a known frame. Give --ref or --local as well.")

@@ -23,8 +23,8 @@ from frazil.jobs.options import (
     Out,
     Overwrite,
     ParticleFile,
-    Reading,
     Seed,
+    Settings,
     Sym,
     diameter_in_boxes,
     require,
@@ -55,7 +55,7 @@ def variability(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-    **reading: Unpack[Reading],
+    **settings: Unpack[Settings],
 ) -> Result:
     """Count the states and find the motions of particles with known poses.
 
@@ -69,7 +69,7 @@ def variability(
     with running("variability", locals()) as job:
         symmetry = point_group(sym)
         require(1 <= components <= MOST_COMPONENTS, "components", components, f"from 1 to {MOST_COMPONENTS}")
-        loaded = load_particles(particles, reading, FEWEST_PARTICLES, posed=True)
+        loaded = load_particles(particles, settings, FEWEST_PARTICLES, posed=True)
         given = loaded.usable
         assert given.poses is not None
         width = diameter_in_boxes(diameter, given)
