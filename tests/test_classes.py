@@ -19,7 +19,8 @@ from frazil.cli import main
 from frazil.data import Map
 from frazil.formats.mrc import write_map
 from frazil.formats.particles import read_particles
-from frazil.imaging.spectra import read_spectra
+from frazil.imaging.reading import read_spectra
+from frazil.imaging.store import Allowance
 from frazil.imaging.symmetry import point_group
 from frazil.maps.axes import in_standard_frame
 from frazil.maps.fourier import low_pass
@@ -185,7 +186,9 @@ def test_starts_agree_only_when_their_poses_do(rng):
 
 def test_particles_of_a_dropped_3d_class_keep_their_poses(simulated, rng):
     particles = read_particles(simulated / "particles.star")
-    problem = Problem(read_spectra(particles), np.zeros(600, int), point_group("C1"), 0.9, shared_frame=True)
+    problem = Problem(
+        read_spectra(particles, Allowance()), np.zeros(600, int), point_group("C1"), 0.9, shared_frame=True
+    )
     model = initial_model(problem, specimen(), 5).of_classes(np.zeros(3, int))
     state = State(problem, model, Posteriors.at(particles.poses, BOX * PIXEL), rng)
     state.posteriors.modes["class_index"][:, 0] = np.arange(600) % 3

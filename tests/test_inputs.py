@@ -21,7 +21,8 @@ import frazil
 from frazil.data import InputError, Map
 from frazil.formats.mrc import read_map, write_map
 from frazil.formats.particles import read_particles, write_particles
-from frazil.imaging.spectra import read_spectra
+from frazil.imaging.reading import read_spectra
+from frazil.imaging.store import Allowance
 from frazil.jobs.map_files import fitted_mask
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
@@ -195,7 +196,7 @@ def test_real_cs_and_star_files_of_one_set_agree(shared):
 def test_real_dark_and_white_particles_are_told_apart(shared, caplog):
     for name, dark in (("empiar-10076/empiar_10076_7.cs", True), ("aspire/sample_particles_relion30.star", False)):
         caplog.clear()
-        read_spectra(read_particles(shared / "formats/sets" / name))
+        read_spectra(read_particles(shared / "formats/sets" / name), Allowance())
         assert ("inverted" in caplog.text) == dark
 
 

@@ -13,6 +13,7 @@ from frazil.bayes.expectation import expect
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.posteriors import Posteriors
 from frazil.bayes.registration import motion_between
+from frazil.compute.dice import Dice
 from frazil.imaging.ctf import ctf_terms
 from frazil.imaging.instrument import Instrument
 from frazil.imaging.noise import fitted_scales, residual_noise
@@ -20,7 +21,7 @@ from frazil.imaging.plane import full_plane
 from frazil.imaging.poses import POSE, pose_array
 from frazil.imaging.projection import Projector
 from frazil.imaging.spectra import Spectra
-from frazil.imaging.store import InMemory
+from frazil.imaging.store import Allowance, Store
 from frazil.imaging.symmetry import point_group
 from frazil.maps.fourier import low_pass
 
@@ -43,10 +44,10 @@ def scene(rng, maps, chi2, count, symmetry="C1", shell=SHELL, scales=(1.0,), noi
         * np.sqrt(np.take(noise_powers, groups) / 2)[:, None]
     )
     values = (gain * signal * np.take(scales, groups)[:, None] + noise + extra).astype(np.complex64)
-    power = plane.shell_sums(np.abs(values) ** 2) / plane.shell_sizes
-    spectra = Spectra(
-        plane, PIXEL, InMemory(values), power, ctf_terms(None, count, 1), groups, [Instrument()], 0 * groups
-    )
+    power = np.eye(len(scales))[:, groups] @ plane.shell_sums(np.abs(values) ** 2)
+    (store := Store(count, len(plane), Allowance(), None)).put(np.arange(count), values)
+    optics = ctf_terms(None, count, 1), groups, [Instrument()], 0 * groups
+    spectra = Spectra(plane, PIXEL, store, 0, power, *optics, np.ones(count), Allowance())
     problem = Problem(spectra, np.zeros(count, int), point_group(symmetry), 0.85)
     noise_power = np.full((len(scales), plane.last_shell + 1), 2.0)
     noise_power[:, 0] = 1e9  # Zero frequency says nothing of the pose.
@@ -67,7 +68,7 @@ def search(problem, model, rng):
     rows = np.arange(len(problem.spectra))
     aligner, images = Aligner(problem, model, 0, rows), model.observe(problem, rows, model.last_shell)
     aligner.prepare_search(rng)
-    return aligner.search(images, NO_POSES, rng), images, aligner.reference
+    return aligner.search(images, NO_POSES, Dice(int(rng.integers(2**63)), rows)), images, aligner.reference
 
 
 def exhaustive(images, reference, poses):
@@ -152,7 +153,7 @@ def test_noise_scale_and_shift_prior_are_recovered(rng):
     step = Step("", rows, np.ones(400, bool), 14)
     for _ in range(2):
         sums = expect(problem, model, step, Posteriors.unknown(400), rng)
-        noise = residual_noise(problem.spectra, rows, model.noise_power, sums.cross, sums.power)
+        noise = residual_noise(problem.spectra, rows, model.noise_power, sums.seen, sums.cross, sums.power)
         model = replace(model, scales=fitted_scales(model.scales, sums.cross, sums.power))
     assert model.scales == pytest.approx([0.8, 1.2], rel=0.03)
     assert noise[:, 3:] == pytest.approx(np.outer([1.5, 3], np.ones(14)), rel=0.08)
@@ -164,7 +165,7 @@ def test_drift_between_the_halves_is_measured(rng):
     maps = [
         gaussians(points, 1.5, BOX)[None] for points in (centres, Rotation.from_rotvec(turn).apply(centres) + shift)
     ]
-    problem, model, _ = scene(rng, maps[0], 100, 4)
-    motion = motion_between(*map(Projector, maps), model.observe(problem, np.arange(4), 10), problem.symmetry)
+    problem = scene(rng, maps[0], 100, 4)[0]
+    motion = motion_between(*map(Projector, maps), full_plane(BOX).up_to(10), np.ones(11), problem.symmetry)
     assert motion[:3] == pytest.approx(turn, abs=0.003)
     assert motion[3:] * BOX == pytest.approx(shift, abs=0.03)

@@ -10,6 +10,7 @@ from frazil.bayes.alignment import Aligner
 from frazil.bayes.em import Driver, State
 from frazil.bayes.model import Problem, Step
 from frazil.bayes.start import SEED_CYCLES, random_start
+from frazil.compute.dice import Dice
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map, runs
 from frazil.data import Index, Real
@@ -24,7 +25,8 @@ _SEARCH_POWER_FACTOR, _FINAL_POWER_FACTOR = 25.0, 4.0
 # Each start's (particles per batch, rounds, finest detail in cycles across the particle). Later ones try harder.
 _EFFORTS = [(300, 20, 12), (300, 20, 12), (700, 25, 15), (700, 25, 15), (1500, 30, 18), (1500, 30, 18)]
 _SYMMETRIC_ROUNDS = 6
-_POLISH_BATCH, _POLISH_CYCLES = 1500, (15, 18)
+FINEST_CYCLES = 18
+_POLISH_BATCH, _POLISH_CYCLES = 1500, (15, FINEST_CYCLES)
 _MOMENTUM = 0.5
 _TEST_PARTICLES = 500
 _SAME_TURN_RADIANS = np.radians(12)
@@ -74,14 +76,14 @@ class _Start:
 def _judged(state: State, rows: Index) -> _Start:
     aligner = Aligner(state.problem, state.model, 0, rows)
     aligner.prepare_search(state.rng)
+    seed = int(state.rng.integers(2**63))
 
-    def judge(job: tuple[slice, np.random.Generator]) -> tuple[Real, Real, Real]:
-        images = state.model.observe(state.problem, rows[job[0]], state.model.last_shell)
-        found = aligner.search(images, np.zeros(0, POSE), job[1])
+    def judge(run: slice) -> tuple[Real, Real, Real]:
+        images = state.model.observe(state.problem, rows[run], state.model.last_shell)
+        found = aligner.search(images, np.zeros(0, POSE), Dice(seed, rows[run]))
         return found.log_evidence, found.poses["rotation"][found.firsts], found.variances[found.firsts, :3].sum(axis=1)
 
-    batches = runs(len(rows), 64)
-    results = parallel_map(judge, zip(batches, state.rng.spawn(len(batches)), strict=True))
+    results = parallel_map(judge, runs(len(rows), 64))
     evidence, rotations, variances = map(np.concatenate, zip(*results, strict=True))
     return _Start(state, float(evidence.mean()), rotations, float(np.sqrt(np.median(variances))))
 

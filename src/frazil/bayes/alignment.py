@@ -8,6 +8,8 @@ from frazil.bayes.global_search import GlobalSearch, SearchPlan, plan_search
 from frazil.bayes.local_search import Found, PosePrior, climb
 from frazil.bayes.model import Model, Problem
 from frazil.bayes.modes import Modes, run_starts
+from frazil.compute.device import put
+from frazil.compute.dice import Dice
 from frazil.data import Index, Real
 from frazil.imaging.observations import Observations
 from frazil.imaging.poses import PoseArray
@@ -19,8 +21,8 @@ _SHELL_GROWTH = 1.6
 
 
 def reference_of(problem: Problem, model: Model, half: int, last_shell: int) -> Projector:
-    maps = np.stack([resize(values, problem.grid_size(last_shell)) for values in model.maps[half]])
-    return Projector(maps * problem.support_on(maps.shape[1:]), problem.oversampling)
+    maps = np.stack([resize(values, problem.grid_size(last_shell)) for values in put(model.maps[half])])
+    return Projector(maps * put(problem.support_on(maps.shape[1:])), problem.oversampling)
 
 
 class Aligner:
@@ -42,28 +44,28 @@ class Aligner:
     def prepare_search(self, rng: np.random.Generator) -> None:
         self._search = GlobalSearch(self._problem, self._model, self.reference, self.plan, self.plan.last_shell, rng)
 
-    def refine(self, images: Observations, known: PoseArray, rng: np.random.Generator) -> Found:
+    def refine(self, images: Observations, known: PoseArray, dice: Dice) -> Found:
         """Near the known modes only."""
         starts, last = self._in_every_class(known), self._model.last_shell
         log_priors = np.log(self._model.class_shares[starts["class_index"]] + 1e-30)
-        return self._climb(images, self._modes(starts, log_priors, known), [last], rng)
+        return self._climb(images, self._modes(starts, log_priors, known), [last], dice)
 
-    def search(self, images: Observations, known: PoseArray, rng: np.random.Generator) -> Found:
+    def search(self, images: Observations, known: PoseArray, dice: Dice) -> Found:
         """Over all poses. Known modes compete too, as one cell each."""
         assert self._search is not None, "call prepare_search first"
-        drawn, log_priors = self._search.draw(images, rng)
+        drawn, log_priors = self._search.draw(images, dice)
         starts = np.append(drawn, self._in_every_class(known))
         log_priors = np.append(log_priors, self._search.cell_log_priors[starts["class_index"][len(drawn) :]])
         first, last = self.plan.last_shell, self._model.last_shell
         levels = math.ceil(math.log(last / first, _SHELL_GROWTH))
         shells = [first, *np.rint(np.geomspace(first, last, levels + 1)).astype(int).tolist()]
-        return self._climb(images, self._modes(starts, log_priors, known), shells, rng)
+        return self._climb(images, self._modes(starts, log_priors, known), shells, dice)
 
-    def _climb(self, images: Observations, modes: Modes, shells: list[int], rng: np.random.Generator) -> Found:
+    def _climb(self, images: Observations, modes: Modes, shells: list[int], dice: Dice) -> Found:
         own_fit = self._model.own_fit_nats
         if own_fit is None:
             own_fit = np.zeros((len(self.reference), shells[-1] + 1))
-        return climb(modes, images, self.reference, own_fit, shells, self._prior, rng)
+        return climb(modes, images, self.reference, own_fit, shells, self._prior, dice)
 
     def _in_every_class(self, known: PoseArray) -> PoseArray:
         """Where classes share a frame, an image's best pose is also a start in the classes where it has none."""

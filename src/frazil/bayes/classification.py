@@ -13,7 +13,7 @@ from frazil.maps.centring import centred
 
 MAX_ROUNDS = 100
 _PARTICLES_PER_CLASS = {True: 150, False: 3000}  # By whether the classes are 2D.
-_FEWEST_IN_SUBSET = 5000
+_FEWEST_IN_SUBSET, _FEWEST_FOR_2D = 5000, 2000
 _FEWEST_MEMBERS = 8
 _STARVED_SHARE = 0.2  # Of the mean size, for 2D classes. A rare 3D state is worth its class.
 _ROUNDS_TO_SETTLE = 3
@@ -21,8 +21,9 @@ _SPARE_SPLITTINGS = 3
 _CYCLES_TRIED = (10.0, 5.0, 20.0)
 _SPARE_SHELLS = 6
 _SEARCHED_SHARE = 0.25
+_ROUNDS_BETWEEN_SEARCHES = 3
 _MISFIT_DEVIATIONS = 3.0
-_MOVES_WHEN_CONVERGED = 0.005
+_MOVES_WHEN_CONVERGED = {True: 0.025, False: 0.005}  # Neighbouring views have no border between them.
 
 
 def keep_classes(state: State, kept: Index) -> None:
@@ -46,15 +47,22 @@ class ClassificationSchedule:
         self._classes, self._global_search = classes, global_search
         # Particles that have been aligned already come first.
         order = np.lexsort((state.rng.random(count), state.posteriors.best["weight"] == 0))
-        self._rows = np.sort(order[: count if 1.5 * size > count else size])
+        self._order = order[: count if 1.5 * size > count else size]
+        self._rows = self._subset(state)
         self._splittings_left = (
             int(np.ceil(np.log2(classes))) + _SPARE_SPLITTINGS + classes // 2 * (not state.model.flat)
         )
         # Random 2D classes need a round more to find their particles, and a consensus map one less.
         self._rounds, self._settled_rounds, self._finished = 0, -1 if state.model.flat else 1, False
-        self._assigned = np.full(count, -1)
+        self._assigned, self._changed = np.full(count, -1), np.ones(count, bool)
         self._moves: list[float] = []
         self.converged = False
+
+    def _subset(self, state: State) -> Index:
+        """A few 2D classes need few particles, and so does their next split."""
+        size = max(2 * _PARTICLES_PER_CLASS[True] * len(state.model.class_shares), _FEWEST_FOR_2D)
+        growing = state.model.flat and len(state.model.class_shares) < self._classes and 1.2 * size < len(self._order)
+        return np.sort(self._order[: size if growing else None])
 
     def next_step(self, state: State) -> Step | None:
         if self._finished:
@@ -72,7 +80,7 @@ class ClassificationSchedule:
                 rows = self._rows[state.posteriors.best["weight"][self._rows] > 0]
                 return Step(label, rows, np.zeros(len(rows), bool), last_shell, align=False)
             self._splittings_left = 0
-        self.converged = not self._splittings_left and self._at_rest()
+        self.converged = not self._splittings_left and self._at_rest(state.model.flat)
         if self.converged and len(self._rows) < count:
             self._rows, self._moves, self.converged = np.arange(count), [], False
         self._finished = self.converged or self._rounds >= MAX_ROUNDS
@@ -80,6 +88,8 @@ class ClassificationSchedule:
             self._rows, label = np.arange(count), "Final round"
         elif state.model.flat and self._splittings_left:
             state.model = replace(state.model, maps=centred(state.model.maps))
+        if self._splittings_left and not self._finished and len(wider := self._subset(state)) > len(self._rows):
+            self._rows = wider
         self._settled_rounds += 1
         return Step(label, self._rows, self._to_search(state), last_shell, final=self._finished)
 
@@ -87,18 +97,22 @@ class ClassificationSchedule:
         assigned = state.posteriors.best["class_index"].copy()
         if self._settled_rounds > 0 and self._rounds > 1:
             self._moves.append(float(np.mean(assigned[self._rows] != self._assigned[self._rows])))
-        self._assigned = assigned
+        self._assigned, self._changed = assigned, assigned != self._assigned
 
-    def _at_rest(self) -> bool:
+    def _at_rest(self, flat: bool) -> bool:
         """Hardly a particle changes class, or as many keep changing as before, as those between classes will."""
         moves = self._moves
         stalled = len(moves) > 4 and np.mean(moves[-2:]) > 0.9 * np.mean(moves[-4:-2])
-        return bool(len(moves) > 1 and (moves[-1] < _MOVES_WHEN_CONVERGED or stalled))
+        return bool(len(moves) > 1 and (moves[-1] < _MOVES_WHEN_CONVERGED[flat] or stalled))
 
     def _to_search(self, state: State) -> Flags:
         """2D classes are not in one frame, so a particle can change class only by a global search."""
-        if not self._global_search or state.model.flat:
-            return np.full(len(self._rows), self._global_search)
+        if not self._global_search:
+            return np.zeros(len(self._rows), bool)
+        if state.model.flat:
+            # One that is far inside its class can wait its turn, since the classes move slowly.
+            torn = (state.posteriors.modes["weight"][self._rows] > 0).sum(axis=1) != 1
+            return torn | self._changed[self._rows] | ((self._rows + self._rounds) % _ROUNDS_BETWEEN_SEARCHES == 0) | (self._settled_rounds <= 1)
         misfit, unseen = state.posteriors.misfit[self._rows], state.posteriors.best["weight"][self._rows] == 0
         if self._finished or unseen.all():
             return unseen

@@ -56,4 +56,5 @@ def iterate(state: State, schedule: Schedule) -> Iterator[Step]:
     while (step := schedule.next_step(state)) is not None:
         statistics = expect(state.problem, state.model_ahead(step.momentum), step, state.posteriors, state.rng)
         state.previous_maps, state.model = state.model.maps, maximise(state.problem, state.model, step, statistics)
+        del statistics  # Its grids would otherwise live beside the next round's.
         yield step

@@ -1,121 +1,190 @@
 """The E-step: the one pass over the particles, which sums everything that the M-step needs."""
 
+import itertools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from frazil.bayes.alignment import Aligner
+from frazil.bayes.contrast import OUTLINE_CYCLES
+from frazil.bayes.ctf_refinement import CtfEvidence, measure_ctf
 from frazil.bayes.local_search import Found
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.posteriors import Posteriors
 from frazil.bayes.quadrature import quadrature
 from frazil.bayes.registration import motion_between, moved
-from frazil.compute.progress import stage, task
-from frazil.compute.threads import core_count, parallel_map, runs
-from frazil.data import Index, Real
+from frazil.compute import device, ranks
+from frazil.compute.dice import Dice
+from frazil.compute.progress import stage
+from frazil.compute.threads import parallel_map, runs
+from frazil.data import Flags, Index, Real
 from frazil.imaging.backprojection import Backprojection, Insertion
-from frazil.imaging.grid import Grid
+from frazil.imaging.observations import Observations
+from frazil.imaging.store import Pending
 
 _MOST_IMAGES_PER_BATCH = 96
-_PIXELS_PER_BATCH = 2**19
-_BATCHES_PER_CORE = 6
+
+
+@dataclass
+class _Terms:
+    """What one batch adds to the statistics, beside its images."""
+
+    groups: Index
+    seen: Real
+    found: Found
+    contrast: Real | float = 0.0
+    ctf: tuple[Index, Real, Index, Real] | None = None
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Posterior-weighted sums over particles. `cross` and `power` are (groups, shells), as in `Comparison`."""
+    """Posterior-weighted sums. `seen`, `cross` and `power` are |x|², Re(x̄p) and |p|², as (groups, shells)."""
 
     backprojection: Backprojection
+    ctf: CtfEvidence | None
+    seen: Real
     cross: Real
     power: Real
     class_weights: Real
     class_fit_nats: Real
     squared_shifts: Real
+    contrast: Real
 
-    def add(self, groups: Index, found: Found) -> None:
-        poses = found.poses
+    @classmethod
+    def empty(cls, problem: Problem, model: Model, step: Step) -> "Statistics":
+        (halves, classes), shells = model.maps.shape[:2], model.last_shell + 1
+        sums = Backprojection(problem.grid_for(step, model.flat), step.last_shell, halves, classes)
+        seen, cross, power = np.zeros((3, len(model.scales), shells))
+        ctf = CtfEvidence.none_yet(problem.spectra, model.last_shell) if step.fit_ctf else None
+        return cls(sums, ctf, seen, cross, power, *map(np.zeros, (classes, (classes, shells), 2, 6)))
+
+    def add(self, terms: _Terms) -> None:
+        groups, found, poses = terms.groups, terms.found, terms.found.poses
         weights = poses["weight"].astype(float)
-        np.add.at(self.cross, groups[poses["image"]], weights[:, None] * found.cross)
-        np.add.at(self.power, groups[poses["image"]], weights[:, None] * found.power)
         fit_nats = found.cross - found.power / 2 - found.own_fit_nats
+        np.add.at(self.seen, groups, terms.seen.astype(float))
+        np.add.at(self.cross, groups, found.mean(found.cross))
+        np.add.at(self.power, groups, found.mean(found.power))
         np.add.at(self.class_fit_nats, poses["class_index"], weights[:, None] * fit_nats)
         self.squared_shifts[:] += weights @ (poses["shift"] ** 2 + found.variances[:, 3:])
+        self.contrast[:] += terms.contrast
+        if self.ctf and terms.ctf:
+            self.ctf.add(*terms.ctf)
+
+    def add_up_ranks(self) -> None:
+        backprojection, ctf, *others = vars(self).values()
+        ranks.add_up(backprojection.sums, *others, *(vars(ctf).values() if ctf else ()))
 
 
 @dataclass(frozen=True)
 class _Batch:
+    """`places` are among the rank's posteriors, and `rows` among all particles."""
+
     half: int
-    rows: Index
     search: bool
-    rng: np.random.Generator
+    places: Index
+    rows: Index
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
 
-def _batches(problem: Problem, step: Step, posteriors: Posteriors, rng: np.random.Generator) -> list[_Batch]:
+def _batches(problem: Problem, last_shell: int, rows: Index, search: Flags, own: Posteriors) -> list[_Batch]:
     """Particles of one half set and one kind of search, in order of view so that their slices share the cache."""
-    pixels = len(problem.spectra.plane.up_to(step.last_shell))
-    size = min(_MOST_IMAGES_PER_BATCH, _PIXELS_PER_BATCH // pixels)
-    x, y, z = posteriors.best["rotation"][step.rows, :, 2].T
+    spectra = problem.spectra
+    size = spectra.allowance.batch_pixels // len(spectra.plane.up_to(last_shell))
+    x, y, z = own.best["rotation"][:, :, 2].T
     x, y, z = x * np.sign(z), y * np.sign(z), np.abs(z)
     order = np.lexsort((np.arctan2(y, x), np.floor(z * np.sqrt(len(z)) / 4)))
     batches = []
-    for half in np.unique(problem.halves).tolist():
-        for search in (True, False):
-            rows = step.rows[order[(problem.halves[step.rows[order]] == half) & (step.search[order] == search)]]
-            batches += [_Batch(half, rows[run], search, rng.spawn(1)[0]) for run in runs(len(rows), size)]
+    for half, searched in itertools.product((0, 1), (True, False)):
+        places = order[(problem.halves[rows[order]] == half) & (search[order] == searched)]
+        for run in runs(len(places), min(size, device.enlarged(_MOST_IMAGES_PER_BATCH))):
+            batches.append(_Batch(half, searched, places[run], rows[places[run]]))
     return batches
 
 
 def _drift(problem: Problem, model: Model, rows: Index, aligners: list[Aligner]) -> Real:
     if len(aligners) != 2 or problem.fixed_poses:
         return np.zeros(6)
-    like = model.observe(problem, rows[:32], model.last_shell)
-    return motion_between(aligners[0].reference, aligners[1].reference, like, problem.symmetry)
+    plane, weights = (
+        problem.spectra.plane.up_to(model.last_shell),
+        model.transfer_power(problem, rows, model.last_shell),
+    )
+    return motion_between(aligners[0].reference, aligners[1].reference, plane, weights, problem.symmetry)
+
+
+@ranks.on_every_rank
+def _sum_statistics(
+    problem: Problem, model: Model, step: Step, own: Any, seed: int
+) -> tuple[Statistics, list[Posteriors]]:
+    """`own` holds the posteriors of this rank's particles among the step's. Their new values are returned."""
+    spectra, mine = problem.spectra, problem.spectra.owners(step.rows) == ranks.rank()
+    batches = _batches(problem, step.last_shell, step.rows[mine], step.search[mine], own)
+    with stage("references"):
+        aligners = parallel_map(
+            lambda half: Aligner(problem, model, half, step.rows), range(len(model.maps) * step.align)
+        )
+        drift = _drift(problem, model, step.rows, aligners)
+    with stage("search banks"):
+        for half in sorted({batch.half for batch in batches if batch.search}):
+            aligners[half].prepare_search(np.random.default_rng([seed, half]))
+    statistics = Statistics.empty(problem, model, step)
+
+    def weigh(batch: _Batch, images: Observations, found: Found) -> tuple[Real, Real]:
+        """Give the images their contrasts. Returns the probabilities of their being particles, and the prior's sums."""
+        outline = problem.shell_of_cycles(OUTLINE_CYCLES)
+        contrast, belonging, sums = model.contrast.judge(found.mean(found.cross), found.mean(found.power), outline)
+        own.contrast[batch.places], own.outlier_probability[batch.places] = contrast, 1 - belonging
+        images.transfer[:] *= device.put(contrast[:, None].astype(np.float32))
+        return belonging, sums
+
+    def process(batch: _Batch, fetched: Pending) -> tuple[Insertion, _Terms | None]:
+        images, known = model.observe(problem, batch.rows, step.last_shell, fetched), own.of_batch(batch.places)
+        if not step.align:
+            return (batch.half, images, known), None
+        aligner, dice = aligners[batch.half], Dice(seed, batch.rows)
+        found = (aligner.search if batch.search else aligner.refine)(images, known, dice)
+        terms = _Terms(spectra.groups[batch.rows], images.plane.up_to(model.last_shell).power(images.spectra), found)
+        belonging = np.ones(len(batch))
+        if problem.power_factor is None:
+            belonging, terms.contrast = weigh(batch, images, found)
+        if step.fit_ctf:
+            best = found.poses[found.firsts]
+            best["weight"] *= belonging
+            terms.ctf = measure_ctf(
+                problem, model, batch.rows, images, own.contrast[batch.places], best, aligner.reference
+            )
+        if drift.any():
+            found = replace(found, poses=moved(found.poses, drift * (0.5 - batch.half)))
+        own.update(batch.places, found, problem.symmetry)
+        points = quadrature(found, 4 if step.final else 2, dice)
+        points["weight"] *= belonging[points["image"]]
+        return (batch.half, images, points), terms
+
+    with stage("particles"):
+        for results in spectra.visit(step.label, batches, step.last_shell, process):
+            for _, terms in results:
+                if terms:
+                    statistics.add(terms)
+            with stage("backprojection"):
+                statistics.backprojection.add([insertion for insertion, _ in results])
+            del results
+    np.add.at(statistics.class_weights, own.modes["class_index"], own.modes["weight"].astype(float))
+    with stage("ranks"):
+        statistics.add_up_ranks()
+        return statistics, ranks.gathered(own)
 
 
 def expect(problem: Problem, model: Model, step: Step, posteriors: Posteriors, rng: np.random.Generator) -> Statistics:
     """Update the posteriors of the step's particles, and sum their statistics."""
-    halves, classes = model.maps.shape[:2]
-    model = replace(model, last_shell=min(model.last_shell, step.last_shell))
-    batches = _batches(problem, step, posteriors, rng)
-    with stage("references"):
-        aligners = parallel_map(lambda half: Aligner(problem, model, half, step.rows), range(halves * step.align))
-        drift = _drift(problem, model, step.rows, aligners)
-    with stage("search banks"):
-        for half in sorted({batch.half for batch in batches if batch.search}):
-            aligners[half].prepare_search(rng)
-    # Unmasked half maps fill the box, so they need the whole of it oversampled.
-    oversampling = 2.0 if step.final and halves == 2 else problem.oversampling
-    grid = Grid.of(problem.grid_size(step.last_shell), oversampling, model.flat)
-    sums = Backprojection(grid, step.last_shell, halves, classes)
-    cross, power = np.zeros((2, len(model.scales), model.last_shell + 1))
-    statistics = Statistics(
-        sums, cross, power, np.zeros(classes), np.zeros((classes, model.last_shell + 1)), np.zeros(2)
-    )
-
-    def process(batch: _Batch) -> tuple[Insertion, Found | None]:
-        images, known = model.observe(problem, batch.rows, step.last_shell), posteriors.of_batch(batch.rows)
-        if not step.align:
-            return (batch.half, images, known), None
-        aligner = aligners[batch.half]
-        found = (aligner.search if batch.search else aligner.refine)(images, known, batch.rng)
-        if drift.any():
-            found = replace(found, poses=moved(found.poses, drift * (0.5 - batch.half)))
-        posteriors.update(batch.rows, found, problem.symmetry)
-        points = quadrature(found, 4 if step.final else 2, batch.rng)
-        return (batch.half, images, points), found
-
-    with task(step.label, len(step.rows)) as advance:
-        for run in runs(len(batches), _BATCHES_PER_CORE * core_count()):
-            with stage("alignment"):
-                insertions, findings = zip(*parallel_map(process, batches[run]), strict=True)
-                for batch, found in zip(batches[run], findings, strict=True):
-                    modes = posteriors.of_batch(batch.rows)
-                    np.add.at(statistics.class_weights, modes["class_index"], modes["weight"])
-                    if found is not None:
-                        statistics.add(problem.spectra.groups[batch.rows], found)
-            with stage("backprojection"):
-                sums.add(insertions)
-            advance(sum(len(batch.rows) for batch in batches[run]))
+    model, owners = replace(model, last_shell=min(model.last_shell, step.last_shell)), problem.spectra.owners(step.rows)
+    shares = [step.rows[owners == rank] for rank in range(ranks.rank_count())]
+    before = ranks.PerRank(map(posteriors.take, shares))
+    statistics, after = _sum_statistics(problem, model, step, before, int(rng.integers(2**63)))
+    for rows, some in zip(shares, after, strict=True):
+        posteriors.put(rows, some)
     with stage("symmetry"):
-        sums.complete(problem.symmetry)
+        statistics.backprojection.complete(problem.symmetry)
     return statistics

@@ -8,7 +8,9 @@ import numpy as np
 from frazil.bayes.bank import Bank
 from frazil.bayes.model import Model, Problem
 from frazil.bayes.search_grid import VARIANTS, orientations, shift_lattice
-from frazil.compute.jit import kernel
+from frazil.compute.device import to_host
+from frazil.compute.dice import Dice
+from frazil.compute.jit import portable, singles
 from frazil.compute.threads import runs
 from frazil.data import Index, Real
 from frazil.imaging.observations import Observations
@@ -47,36 +49,33 @@ def plan_search(problem: Problem, model: Model, reference: Projector, rows: Inde
     """Search at the lowest resolution that holds enough signal, or at the model's own if none does."""
     affordable = len(problem.symmetry) ** 0.1
     most_cycles = _MOST_CYCLES * affordable
-    images = model.observe(
-        problem, rows[:: 1 + len(rows) // 64], min(model.last_shell, int(most_cycles / problem.diameter_boxes))
-    )
-    plane, rng = images.plane, np.random.default_rng(0)
-    weights = plane.shell_sums((images.transfer**2).mean(axis=0)) / plane.shell_sizes
+    plane = problem.spectra.plane.up_to(min(model.last_shell, int(most_cycles / problem.diameter_boxes)))
+    weights, rng = model.transfer_power(problem, rows, plane.last_shell), np.random.default_rng(0)
     poses = pose_array(
         random_rotations(64, model.flat, rng), classes=rng.choice(len(reference), 64, p=model.class_shares)
     )
-    chi2 = np.cumsum(weights * plane.shell_sums(reference.slices(poses, plane).var(axis=0)))
+    chi2 = np.cumsum(weights * plane.shell_sums(to_host(reference.slices(poses, plane)).var(axis=0)))
     shell = int(np.searchsorted(chi2, min(_ENOUGH_CHI2, _ENOUGH_SHARE * chi2[-1])))
     shell = max(shell, math.ceil(_ENOUGH_CYCLES * affordable / problem.diameter_boxes))
     return SearchPlan(min(shell, plane.last_shell), problem.diameter_boxes, chi2, weights)
 
 
-@kernel
-def _draw(scores: Real, temperature: float, offsets: Real, drawn: Index, log_chances: Real) -> None:
+@portable
+def _draw(scores: Real, temperature: np.float32, tops: Real, offsets: Real, drawn: Index, chances: Real) -> None:
     """Systematic sampling of each image's tempered posterior: every heavy entry, and a fair share of the light."""
-    for image in range(len(scores)):
-        row, top = scores[image], offsets[image, 1]
-        floor, total = top - _NEGLIGIBLE_NATS * temperature, 0.0
+    for image in singles(len(scores)):
+        row, top = scores[image], tops[image]
+        floor, total = top - np.float32(_NEGLIGIBLE_NATS) * temperature, 0.0
         for entry in range(len(row)):
             if row[entry] > floor:
-                total += math.exp(np.float32((row[entry] - top) / temperature))
+                total += math.exp((row[entry] - top) / temperature)
         draw, passed = 0, 0.0
         for entry in range(len(row)):
             if row[entry] > floor:
-                chance = math.exp(np.float32((row[entry] - top) / temperature)) / total
+                chance = math.exp((row[entry] - top) / temperature) / total
                 passed += chance * DRAWS
-                while draw < DRAWS and draw + offsets[image, 0] < passed:
-                    drawn[image, draw], log_chances[image, draw] = entry, math.log(chance)
+                while draw < DRAWS and draw + offsets[image] < passed:
+                    drawn[image, draw], chances[image, draw] = entry, chance
                     draw += 1
 
 
@@ -98,8 +97,7 @@ class GlobalSearch:
         reach = min(_SHIFT_REACH_DEVIATIONS * model.shift_deviation_boxes, problem.diameter_boxes / 3)
         self._shifts = shift_lattice(self._spacing, reach + self._spacing / 4)
         self._bank = Bank(reference, rotations, self._shifts, plane, plan.typical_weights)
-        self._variants = 2 if model.flat else 4
-        self.cell_log_priors = np.log(model.class_shares / (self._variants * len(rotations)) + 1e-30)
+        self.cell_log_priors = np.log(model.class_shares / (self._bank.variants * len(rotations)) + 1e-30)
         self._log_priors = self.cell_log_priors[self._bank.poses["class_index"]].astype(np.float32)
         # A pose between grid points scores less than it should, so the draws are spread wider than the posterior.
         self._temperature = math.hypot(1, _GRID_ERROR_SHARE * plan.chi2[shell])
@@ -110,31 +108,31 @@ class GlobalSearch:
         coarsen = len(self._shifts) > 1.7 * _MOST_SHIFTS and shell * plan.cycles_per_shell > 1.5 * _FEWEST_CYCLES
         self._coarser = GlobalSearch(problem, model, reference, plan, (shell + 1) // 2, rng) if coarsen else None
 
-    def _shifts_to_try(self, images: Observations, rng: np.random.Generator) -> Index:
+    def _shifts_to_try(self, images: Observations, dice: Dice) -> Index:
         """(images, shifts), as rows of the lattice."""
         count = len(images.spectra)
         if self._coarser is None:
             return np.broadcast_to(np.arange(len(self._shifts)), (count, len(self._shifts)))
-        hints = self._coarser.draw(images, rng)[0]
+        hints = self._coarser.draw(images, dice)[0]
         places, place = np.unique(hints["shift"].copy().view(np.int64), return_inverse=True)
         tallies = np.bincount(hints["image"] * len(places) + place.ravel(), hints["weight"], count * len(places))
         gaps = ((places.view(np.float32).reshape(-1, 1, 2) - self._shifts) ** 2).sum(axis=2) / self._spacing**2
-        votes = tallies.reshape(count, -1) @ np.exp(-gaps / 3)
-        return np.argsort(-votes, axis=1, kind="stable")[:, :_MOST_SHIFTS]
+        votes = tallies.reshape(count, -1) @ np.exp(-gaps / 3, dtype=float)
+        return np.argsort(-votes.round(6), axis=1, kind="stable")[:, :_MOST_SHIFTS]
 
-    def draw(self, images: Observations, rng: np.random.Generator) -> tuple[PoseArray, Real]:
+    def draw(self, images: Observations, dice: Dice) -> tuple[PoseArray, Real]:
         """Distinct starts, weighted by how often each was drawn, and the log prior of the cells each stands for."""
-        tried = self._shifts_to_try(images, rng)
-        drawn, shifts = np.zeros((2, len(tried), DRAWS), np.intp)
-        log_chances = np.zeros(drawn.shape)
+        tried = self._shifts_to_try(images, dice)
+        offsets = 0.999 * dice.uniform(f"draws {self._bank.plane.last_shell}", np.arange(len(tried)))
+        (drawn, shifts), chances = np.zeros((2, len(tried), DRAWS), np.intp), np.zeros((len(tried), DRAWS))
         for rows in runs(len(tried), self._bank.images_at_once()):
             own = np.ascontiguousarray(tried[rows])
-            scores, choices = self._bank.scores(images, rows, own, self._shift_log_priors[own])
-            scores = (scores[:, : self._variants] + self._log_priors).reshape(len(own), -1)
-            offsets = np.stack([rng.uniform(0, 0.999, len(own)), scores.max(axis=1)], axis=1)
-            _draw(scores, self._temperature, offsets, drawn[rows], log_chances[rows])
-            chosen = np.take_along_axis(choices.reshape(len(own), -1), drawn[rows], axis=1)
-            shifts[rows] = np.take_along_axis(own, chosen, axis=1)
+            scores, choices = self._bank.scores(images, rows, own, self._shift_log_priors[own], self._log_priors)
+            scores, choices = scores.reshape(len(own), -1), choices.reshape(len(own), -1)
+            picks, odds = (np.zeros((len(own), DRAWS), kind, like=scores) for kind in (np.intp, float))
+            _draw(scores, np.float32(self._temperature), scores.max(axis=1), offsets[rows], picks, odds)
+            drawn[rows], chances[rows] = to_host(picks), to_host(odds)
+            shifts[rows] = np.take_along_axis(own, to_host(np.take_along_axis(choices, picks, axis=1)), axis=1)
 
         firsts = np.flatnonzero(np.diff(drawn, axis=1, prepend=-1))
         variants, entries = np.divmod(drawn.flat[firsts], len(self._bank.poses))
@@ -142,4 +140,4 @@ class GlobalSearch:
         starts["rotation"] = starts["rotation"] @ VARIANTS[variants]
         starts["image"], starts["shift"] = firsts // DRAWS, self._shifts[shifts.flat[firsts]]
         starts["weight"] = np.diff(firsts, append=drawn.size) / DRAWS
-        return starts, self._log_priors[entries] + np.log(starts["weight"]) - log_chances.flat[firsts]
+        return starts, self._log_priors[entries] + np.log(starts["weight"] / chances.flat[firsts])

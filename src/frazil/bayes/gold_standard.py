@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from frazil.bayes.local_prior import filter_locally
+from frazil.bayes.local_prior import with_local_prior
 from frazil.bayes.model import FEWEST_SHELLS, Model, Problem, Step
+from frazil.compute.device import put, to_host
 from frazil.compute.threads import parallel_map
 from frazil.imaging.backprojection import Backprojection
-from frazil.maps.fsc import fsc, last_useful_shell
+from frazil.maps import fourier
+from frazil.maps.fsc import last_useful_shell, spectral_correlation
 from frazil.maps.masks import sphere_mask
 
 _JOINED_ANGSTROMS = 40.0
@@ -22,19 +24,21 @@ def gold_standard_maps(problem: Problem, model: Model, step: Step, sums: Backpro
     own = np.eye(2, dtype=bool)[:, :, None].repeat(weights.shape[1], axis=2)
     raw = parallel_map(lambda half: sums.solve(0, own[half], _WEIGHT_FLOOR * weights[half]), range(2))
     # The particle's sphere is too wide and smooth to add correlation of its own.
-    sphere = sphere_mask(raw[0].shape, problem.diameter_boxes)
-    curve = fsc(raw[0] * sphere, raw[1] * sphere)[: step.last_shell + 1]
+    sphere = put(sphere_mask(raw[0].shape, problem.diameter_boxes))
+    spectra = parallel_map(lambda values: fourier.transform(values * sphere), raw)
+    curve = spectral_correlation(*spectra)[: step.last_shell + 1]
     # A half map's SSNR is τ² times its weight, and also FSC / (1 - FSC).
     trusted = np.clip(curve[: max(last_useful_shell(curve), FEWEST_SHELLS) + 1], 1e-3, 0.999)
     precisions = weights.mean(axis=0)[: len(trusted)] * (1 - trusted) / trusted
     model = replace(model, last_shell=len(trusted) - 1, signal_shares=curve[None])
     if step.final:
-        return replace(model, maps=np.stack(raw)[:, None], joined=sums.solve(0, np.ones(weights.shape), precisions))
+        joined = sums.solve(0, np.ones(weights.shape), precisions)
+        return replace(model, maps=to_host(np.stack(raw))[:, None], joined=to_host(joined))
+    del raw
 
     # Sharing the coarsest detail keeps the halves on one structure. What is shared lifts the FSC a few shells
     # further out, so it has to stay well inside the resolution that is claimed.
     shared = np.arange(weights.shape[1]) + 0.5 <= min(problem.shell_at(_JOINED_ANGSTROMS), len(trusted) / 2)
-    maps = parallel_map(
-        lambda half: filter_locally(sums.solve(0, own[half] | shared, precisions), trusted, sphere), range(2)
-    )
-    return replace(model, maps=np.stack(maps)[:, None])
+    maps = parallel_map(lambda half: sums.solve(0, own[half] | shared, precisions), range(2))
+    maps = with_local_prior(maps, spectra, trusted, weights.mean(axis=0), sphere)
+    return replace(model, maps=to_host(np.stack(maps))[:, None])

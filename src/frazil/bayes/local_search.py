@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from frazil.bayes.modes import MAX_MODES, Modes
+from frazil.compute.dice import Dice
 from frazil.compute.jit import kernel, per_sample, stack_array
 from frazil.data import Flags, Index, Real
 from frazil.imaging.observations import Observations
@@ -56,6 +57,10 @@ class Found:
     def variances(self) -> Real:
         return (self.spreads**2).sum(axis=2)
 
+    def mean(self, values: Real) -> Real:
+        """(modes, n) -> (images, n), under each image's posterior."""
+        return np.add.reduceat(self.poses["weight"][:, None].astype(float) * values, self.firsts)
+
 
 @per_sample
 def _solve(root: Real, vector: Real) -> float:
@@ -85,7 +90,7 @@ def _newton(
 ) -> None:
     """One Gauss-Newton step for each of `rows`, and the Laplace integral at the point that it predicts."""
     log_likelihoods, powers, gradients, curvatures = fit
-    step = stack_array(1, 5, np.float64)[0]
+    step = stack_array((1, 5), np.float64)[0]
     for number in range(len(rows)):
         pose, mode = poses[rows[number]], laplace[rows[number]]
         log_mass = mode.log_prior + log_likelihoods[number]
@@ -117,7 +122,7 @@ def climb(
     own_fit_nats: Real,
     shells: list[int],
     prior: PosePrior,
-    rng: np.random.Generator,
+    dice: Dice,
 ) -> Found:
     """Take a step at each of the rising `shells`, thinning on the way, and weigh what is left.
 
@@ -139,11 +144,11 @@ def climb(
 
     for level, shell in enumerate(shells):
         step(np.arange(len(modes.poses)), shell)
-        modes = modes.thinned(MAX_MODES * 2 ** (len(shells) - 1 - level), prior.symmetry, rng)
-    for _ in range(_EXTRA_STEPS):
+        modes = modes.thinned(MAX_MODES * 2 ** (len(shells) - 1 - level), prior.symmetry, dice, level)
+    for extra in range(_EXTRA_STEPS):
         if len(unsettled := np.flatnonzero(modes.laplace["step_chi2"] > _UNSETTLED_CHI2)):
             step(unsettled, shells[-1])
-            modes = modes.thinned(MAX_MODES, prior.symmetry, rng)
+            modes = modes.thinned(MAX_MODES, prior.symmetry, dice, len(shells) + extra, unsettled)
 
     poses, laplace, evidence = modes.poses, modes.laplace, modes.log_evidence()
     poses["weight"] = np.exp(laplace["log_mass"] - evidence[poses["image"]])

@@ -1,19 +1,23 @@
 """What is given, what is estimated, and what one round of EM is asked to do."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from frazil.bayes.contrast import ContrastPrior
 from frazil.data import Flags, Index, Real
-from frazil.imaging.grid import fast_even_size, oversampling_for
+from frazil.imaging.corrections import Corrections
+from frazil.imaging.grid import Grid, fast_even_size, oversampling_for
 from frazil.imaging.observations import Observations
 from frazil.imaging.spectra import Spectra
+from frazil.imaging.store import Pending
 from frazil.imaging.symmetry import Symmetry
 from frazil.maps.masks import sphere_mask
 from frazil.maps.resample import resize
 
 FEWEST_SHELLS = 3
+HALF_MAP_OVERSAMPLING = 1.5
 _SMALLEST_GRID = 32
 
 
@@ -55,6 +59,11 @@ class Problem:
     def oversampling(self) -> float:
         return oversampling_for(self.diameter_boxes)
 
+    def grid_for(self, step: "Step", flat: bool) -> Grid:
+        """Unmasked half maps fill the box, and little oversampling would fold the noise of its edges into them."""
+        least = HALF_MAP_OVERSAMPLING if step.final and self.power_factor is None else 0
+        return Grid.of(self.grid_size(step.last_shell), max(self.oversampling, least), flat)
+
     def _mask_on(self, mask: Real | None, shape: tuple[int, ...]) -> Real:
         if mask is None:
             return sphere_mask(shape, self.diameter_boxes)
@@ -93,6 +102,8 @@ class Model:
     own_fit_nats: Real | None = None
     fit_nats: Real | None = None
     joined: Real | None = None
+    contrast: ContrastPrior = field(default_factory=ContrastPrior)
+    corrections: Corrections | None = None
 
     def of_classes(self, classes: Index) -> "Model":
         shares = self.class_shares[classes] + 1e-12
@@ -109,8 +120,12 @@ class Model:
     def flat(self) -> bool:
         return self.maps.shape[2] == 1
 
-    def observe(self, problem: Problem, rows: Index, last_shell: int) -> Observations:
-        return problem.spectra.observe(rows, last_shell, self.noise_power, self.scales)
+    def observe(self, problem: Problem, rows: Index, last_shell: int, fetched: Pending | None = None) -> Observations:
+        return problem.spectra.observe(rows, last_shell, self.noise_power, self.scales, fetched, self.corrections)
+
+    def transfer_power(self, problem: Problem, rows: Index, last_shell: int) -> Real:
+        """In each shell, for a typical one of these particles."""
+        return problem.spectra.transfer_power(rows[:: 1 + len(rows) // 64], last_shell, self.noise_power, self.scales)
 
 
 @dataclass(frozen=True)
@@ -118,7 +133,8 @@ class Step:
     """One round: the particles in `rows` are aligned, globally where `search` says so, and inserted to `last_shell`.
 
     Without `align`, they keep their poses. `momentum` is the share of the maps' last change that is added again.
-    A `quiet` round is one of many small ones, and is not worth a line of its own.
+    A `quiet` round is one of many small ones, and is not worth a line of its own. With `fit_ctf`, the
+    defocus and the beam tilt are refined.
     """
 
     label: str
@@ -129,3 +145,4 @@ class Step:
     final: bool = False
     momentum: float = 0.0
     quiet: bool = False
+    fit_ctf: bool = False

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from frazil.compute.dice import Dice
 from frazil.compute.jit import kernel, per_sample, stack_array
 from frazil.data import Index, Real
 from frazil.imaging.poses import PoseArray
@@ -38,7 +39,7 @@ def _relative(first: Real, turn: Real, second: Real, row: int, column: int) -> f
 
 @per_sample
 def _same_mode(a: np.void, b: np.void, root: Real, symmetry: Real) -> bool:
-    gap = stack_array(1, 5, np.float64)[0]
+    gap = stack_array((1, 5), np.float64)[0]
     first, second = a["rotation"], b["rotation"]
     for turn in symmetry:
         if _relative(first, turn, second, 2, 2) > 0.9 and _relative(first, turn, second, 0, 0) > 0.8:
@@ -62,7 +63,6 @@ def _find_twins(poses: PoseArray, laplace: np.ndarray, order: Index, symmetry: R
     """Point each candidate at the first of its image, in `order`, that is the same mode up to symmetry."""
     for place in range(len(order)):
         later = order[place]
-        owners[later] = later
         for earlier in order[:place][::-1]:
             a, b = poses[earlier], poses[later]
             if a.image != b.image:
@@ -98,27 +98,31 @@ class Modes:
         """Each image's marginal likelihood, over that of pure noise."""
         return np.logaddexp.reduceat(self.laplace["log_mass"], self.firsts)
 
-    def thinned(self, most: int, symmetry: Symmetry, rng: np.random.Generator) -> "Modes":
+    def thinned(self, most: int, symmetry: Symmetry, dice: Dice, level: int, moved: Index | None = None) -> "Modes":
         """Merge the candidates that have met, drop the hopeless, and keep `most` of the rest for each image.
 
         Keeping the heaviest would turn a flat posterior into a peaked one, and the reference would come back out of
         pure noise. Priority sampling keeps every heavy mode and lets a few of the light ones stand for the others.
+        If only some rows have `moved`, the other images stay as they are.
         """
         images, before = self.poses["image"].copy(), self.laplace["log_mass"].copy()
         best = np.full(images.max() + 1, -np.inf)
         np.maximum.at(best, images, before)
+        still = (
+            np.zeros(len(images), bool) if moved is None else np.bincount(images[moved], None, len(best))[images] == 0
+        )
         # A candidate that is still climbing has hope.
-        rows = np.flatnonzero(before + self.laplace["step_chi2"] > best[images] - _PRUNE_NATS)
+        rows = np.flatnonzero(still | (before + self.laplace["step_chi2"] > best[images] - _PRUNE_NATS))
 
         def ranked(rows: Index, keys: Real) -> Index:
             return rows[np.lexsort((-keys[rows], images[rows]))]
 
-        rows, owners = ranked(rows, before), np.empty(len(images), np.intp)
-        _find_twins(self.poses, self.laplace, rows, symmetry.rotations, owners)
+        rows, owners = ranked(rows, before), np.arange(len(images))
+        _find_twins(self.poses, self.laplace, rows[~still[rows]], symmetry.rotations, owners)
         shares = np.bincount(owners[rows], np.exp(before[rows] - before[owners[rows]]), len(images))
         masses = before + np.log(np.maximum(shares, 1))
 
-        priorities = masses + rng.standard_exponential(len(images))
+        priorities = masses - np.log(dice.uniform(f"thinning {level}", images)) * ~still
         rows = ranked(np.flatnonzero(shares), priorities)
         ranks, floors = np.arange(len(rows)) - run_starts(images[rows])[images[rows]], np.full(len(best), -np.inf)
         floors[images[rows[ranks == most]]] = priorities[rows[ranks == most]]

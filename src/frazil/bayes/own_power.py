@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from frazil.bayes.model import FEWEST_SHELLS, Model, Problem, Step
+from frazil.compute.device import put, to_host
 from frazil.compute.threads import parallel_map
 from frazil.data import Complex, Real
 from frazil.imaging.backprojection import Backprojection
@@ -37,8 +38,8 @@ def _around_their_mean(maps: Real, raw: Real, noise: Real, sizes: Real, mask: Re
     fit even its own particles worse than a large one does, and die. Returns the maps and each shell's gain.
     """
     shares = (sizes / sizes.sum()).astype(np.float32)
-    mean, raw_mean = np.tensordot(shares, maps, 1), np.tensordot(shares, raw, 1)
-    expected = (noise * (1 - 2 * shares[:, None]) + shares**2 @ noise) * np.mean(mask**2)
+    mean, raw_mean = np.tensordot(put(shares), maps, 1), np.tensordot(put(shares), raw, 1)
+    expected = (noise * (1 - 2 * shares[:, None]) + shares**2 @ noise) * float(np.mean(mask**2))
 
     def shrink(k: int) -> tuple[Real, Real]:
         spectrum, power = _shell_power((raw[k] - raw_mean) * mask, voxels)
@@ -53,7 +54,7 @@ def own_power_maps(problem: Problem, model: Model, step: Step, sums: Backproject
     assert problem.power_factor is not None
     weights, power_factor = sums.shell_weights()[0], problem.power_factor
     shape = (1 if model.flat else sums.grid.size, sums.grid.size, sums.grid.size)
-    sphere, everything = sphere_mask(shape, problem.diameter_boxes), np.ones((1, weights.shape[1]))
+    sphere, everything = put(sphere_mask(shape, problem.diameter_boxes)), np.ones((1, weights.shape[1]))
     voxels = fourier.shell_sizes(shape)[: weights.shape[1]]
     # Whitened noise has power 2, and the weight of one independent voxel is spread over the oversampled ones.
     noise = 2 / (weights * sums.grid.oversampling ** (2 if model.flat else 3) + 1e-30)
@@ -68,10 +69,10 @@ def own_power_maps(problem: Problem, model: Model, step: Step, sums: Backproject
     last_shell = max(int(np.flatnonzero(np.append(1, shares.max(axis=0)[1:]))[-1]), FEWEST_SHELLS)
     free, gains = sphere, shares
     if problem.shared_frame and not step.final:
-        free = problem.focus_on(shape)
+        free = put(problem.focus_on(shape))
         maps, gains = _around_their_mean(maps, raw, noise * (weights > 0), class_weights, free, voxels)
         gains *= 1 - class_weights[:, None] / class_weights.sum()
     # A map fits a particle that it was made from better than a fresh one: by its free parameters per particle.
-    parameters = free.mean() * np.cumsum(gains * voxels, axis=1) / len(problem.symmetry)
+    parameters = float(free.mean()) * np.cumsum(gains * voxels, axis=1) / len(problem.symmetry)
     own_fit = parameters / np.maximum(class_weights, 2)[:, None]
-    return replace(model, maps=maps[None], last_shell=last_shell, signal_shares=shares, own_fit_nats=own_fit)
+    return replace(model, maps=to_host(maps)[None], last_shell=last_shell, signal_shares=shares, own_fit_nats=own_fit)

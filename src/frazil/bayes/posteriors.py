@@ -16,7 +16,8 @@ class Posteriors:
     """`modes` is (particles, MAX_MODES), the best first. Unused places have weight 0.
 
     The rest describe the best mode: its standard deviations; `misfit`, by how many standard deviations the image
-    holds less of the prediction than it should; and how far it is from the previous best.
+    holds less of the prediction than it should; and how far it is from the previous best. Only a refinement
+    estimates the last two.
     """
 
     modes: PoseArray
@@ -24,16 +25,27 @@ class Posteriors:
     shift_error_boxes: Real
     misfit: Real
     turned_radians: Real
+    contrast: Real
+    outlier_probability: Real
 
     @classmethod
     def unknown(cls, count: int) -> "Posteriors":
-        return cls(np.zeros((count, MAX_MODES), POSE), *np.zeros((4, count)))
+        posteriors = cls(np.zeros((count, MAX_MODES), POSE), *np.zeros((6, count)))
+        posteriors.contrast[:] = 1
+        return posteriors
 
     @classmethod
     def at(cls, poses: Poses, box_angstroms: float) -> "Posteriors":
         posteriors = cls.unknown(len(poses.rotations))
         posteriors.modes[:, 0] = pose_array(poses.rotations, poses.origins_angstroms / box_angstroms)
         return posteriors
+
+    def take(self, rows: Index) -> "Posteriors":
+        return Posteriors(*(column[rows] for column in vars(self).values()))
+
+    def put(self, rows: Index, some: "Posteriors") -> None:
+        for name, column in vars(self).items():
+            column[rows] = getattr(some, name)
 
     @property
     def best(self) -> PoseArray:

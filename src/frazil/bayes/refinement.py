@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from frazil.bayes.ctf_refinement import COARSEST_ANGSTROMS
 from frazil.bayes.em import State
-from frazil.bayes.model import Step
+from frazil.bayes.model import Model, Step
 from frazil.bayes.posteriors import Posteriors
 from frazil.data import Flags, Index
-from frazil.maps.fsc import last_useful_shell
+from frazil.maps.fsc import crossing, last_useful_shell
 
 MAX_ROUNDS = 60
 _FIRST_SUBSET = 1000
@@ -20,6 +21,10 @@ _JUMP_RADIANS = np.radians(10)
 _JUMPS_TO_SEARCH_ALL = 0.04
 _SURE_WEIGHT, VAGUE_WEIGHT = 0.9, 0.75
 _MISFIT_DEVIATIONS = 2.0
+
+
+def _corrected(model: Model) -> bool:
+    return model.corrections is not None and model.corrections.any()
 
 
 class RefinementSchedule:
@@ -41,7 +46,7 @@ class RefinementSchedule:
         self._probes: Index = np.zeros(0, int)
         self._qualities: list[float] = []
         self._quality_when_searched = np.zeros(len(order))
-        self._rounds_at_size = 0
+        self._rounds_at_size, self._ctf_round, self._quality_when_ctf_fitted = 0, -1, 0.0
         self.converged = False
 
     def _fit(self, size: int) -> int:
@@ -52,7 +57,9 @@ class RefinementSchedule:
         if self._rounds and not self._finished:
             curve = model.signal_shares[0]
             self._qualities.append(float(np.clip(curve[: last_useful_shell(curve) + 1], 0, 1).sum()))
-            self._finished = self._advance(posteriors)
+            # Corrections show in the map one round after they are found.
+            untried = self._ctf_round == self._rounds and _corrected(model)
+            self._finished = self._advance(posteriors) and not untried
         elif self._finished:
             return None
         if (final := self._finished) and not self._final_round:
@@ -67,7 +74,21 @@ class RefinementSchedule:
         doubt = 1 - float(posteriors.best["weight"][rows].mean())
         momentum = min(_MOST_MOMENTUM, 3 * doubt) if self._rounds_at_size >= 2 else 0.0
         label = "Final round" if final else f"Round {self._rounds}"
-        return Step(label, rows, search, last_shell, final=final, momentum=momentum)
+        return Step(label, rows, search, last_shell, final=final, momentum=momentum, fit_ctf=self._to_fit_ctf(state))
+
+    def _to_fit_ctf(self, state: State) -> bool:
+        """While there are corrections, and otherwise each time that the map has become much sharper.
+
+        Never twice running: the map would hold each particle's own noise under its old CTF, and pull it back there.
+        """
+        model, whole = state.model, self._final_round and self._size == len(self._order)
+        sharp = crossing(model.signal_shares[0]) > state.problem.shell_at(COARSEST_ANGSTROMS)
+        if self._finished or not (whole and sharp and self._qualities) or self._ctf_round == self._rounds - 1:
+            return False
+        if not _corrected(model) and self._qualities[-1] < 1.1 * self._quality_when_ctf_fitted:
+            return False
+        self._ctf_round, self._quality_when_ctf_fitted = self._rounds, self._qualities[-1]
+        return True
 
     def _gain(self, rounds: int = 1) -> float:
         """Per round, of the best of the last few over the best before them."""

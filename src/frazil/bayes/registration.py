@@ -7,8 +7,10 @@ frequencies pull them back only slowly. Six numbers for the whole set cannot mak
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from frazil.compute.device import put
 from frazil.data import Real
 from frazil.imaging.observations import Observations
+from frazil.imaging.plane import Plane
 from frazil.imaging.poses import PoseArray, pose_array, stepped
 from frazil.imaging.projection import Projector
 from frazil.imaging.symmetry import Symmetry
@@ -30,20 +32,20 @@ def moved(poses: PoseArray, motion: Real) -> PoseArray:
     return stepped(poses, _to_pose_steps(poses) @ motion)
 
 
-def motion_between(first: Projector, second: Projector, like: Observations, symmetry: Symmetry) -> Real:
+def motion_between(first: Projector, second: Projector, plane: Plane, transfer_power: Real, symmetry: Symmetry) -> Real:
     """The rigid motion, within what the symmetry allows, that takes poses for the first map to poses for the second.
 
-    Slices of the first map are aligned to the second as if they were images `like` the real ones.
+    Slices of the first map are aligned to the second as if they were images with this mean transfer² in each shell.
     """
     motion, free = np.zeros(6), np.kron(np.eye(2), symmetry.rotations.mean(axis=0))
     if np.allclose(free, 0):
         return motion
     poses = pose_array(Rotation.random(_SLICES, rng=np.random.default_rng(0)).as_matrix())
-    transfer = np.tile(np.sqrt((like.transfer**2).mean(axis=0)), (_SLICES, 1))
-    images = Observations(like.plane, transfer * first.slices(poses, like.plane), transfer)
+    transfer = put(np.tile(np.sqrt(transfer_power[plane.shells]).astype(np.float32), (_SLICES, 1)))
+    images = Observations(plane, transfer * first.slices(poses, plane), transfer)
     chain = _to_pose_steps(poses) @ free
     for _ in range(_STEPS):
-        fit = second.compare(moved(poses, motion), images, like.plane)
+        fit = second.compare(moved(poses, motion), images, plane)
         curvature = (chain.transpose(0, 2, 1) @ fit.curvature @ chain).sum(axis=0)
         step = np.linalg.lstsq(curvature, np.einsum("pij,pi->j", chain, fit.gradient), rcond=1e-6)[0]
         motion += step * _LONGEST_STEP / max(np.linalg.norm(step), _LONGEST_STEP)

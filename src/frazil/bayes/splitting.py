@@ -10,6 +10,7 @@ import numpy as np
 
 from frazil.bayes.alignment import reference_of
 from frazil.bayes.em import State
+from frazil.compute.device import put, to_host
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map, runs
 from frazil.data import Complex, Flags, Index, Real
@@ -44,10 +45,10 @@ def _residuals(state: State, reference: Projector, rows: Index, shell: int) -> t
     """Centred, of equal power, and free of what a change of contrast or of pose would explain."""
     images, poses = state.model.observe(state.problem, rows, shell), state.posteriors.best[rows]
     poses["image"], poses["weight"] = np.arange(len(rows)), 1
-    plane, centred = images.plane, images.spectra * images.plane.shift_factors(poses["shift"])
+    plane, centred = images.plane, images.plane.shifted(images.spectra, poses["shift"])
     poses["shift"] = 0
     nearby = [poses] + [stepped(poses, np.tile(step, (len(rows), 1))) for step in _PROBE_STEPS[2 * state.model.flat :]]
-    slices = [images.transfer * reference.slices(near, plane) * plane.shift_factors(-near["shift"]) for near in nearby]
+    slices = [images.transfer * plane.shifted(reference.slices(near, plane), -near["shift"]) for near in nearby]
     nuisances: list[Complex] = []
     residuals = centred - slices[0]
     for direction in slices:
@@ -75,7 +76,7 @@ def find_splits(state: State, rows: Index, cycles: float) -> Splits:
     residuals = parallel_map(lambda batch: _residuals(state, reference, rows[batch], shell), batches)
     classes, count = state.posteriors.best["class_index"][rows], len(reference)
     grid = Grid.of(reference.grid.size, 1.25, model.flat)
-    support = problem.focus_on((1 if model.flat else grid.size, grid.size, grid.size))
+    support = put(problem.focus_on((1 if model.flat else grid.size, grid.size, grid.size)))
 
     def class_means(values: Real, among: Flags) -> Real:
         return np.bincount(classes[among], values[among], count) / np.maximum(
@@ -88,7 +89,9 @@ def find_splits(state: State, rows: Index, cycles: float) -> Splits:
         weighted = [
             (
                 0,
-                Observations(images.plane, images.spectra * weights[batch, None].astype(np.float32), images.transfer),
+                Observations(
+                    images.plane, images.spectra * put(weights[batch, None].astype(np.float32)), images.transfer
+                ),
                 poses,
             )
             for batch, (images, poses) in zip(batches, residuals, strict=True)
@@ -100,7 +103,7 @@ def find_splits(state: State, rows: Index, cycles: float) -> Splits:
 
         def compare(batch: tuple[Observations, PoseArray]) -> Real:
             predicted = batch[0].transfer * blends.slices(batch[1], batch[0].plane)
-            return np.stack([_dot(batch[0].spectra, predicted), _dot(predicted, predicted)])
+            return to_host(np.stack([_dot(batch[0].spectra, predicted), _dot(predicted, predicted)]))
 
         products, powers = np.concatenate(parallel_map(compare, residuals), axis=1).astype(float)
         return products, powers + 1e-30

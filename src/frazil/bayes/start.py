@@ -9,6 +9,7 @@ from frazil.bayes.alignment import Aligner, reference_of
 from frazil.bayes.em import Driver, OneStep, State
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.posteriors import Posteriors
+from frazil.compute.dice import Dice
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.data import Index, Poses, Real
@@ -55,14 +56,15 @@ def _best_scale(problem: Problem, model: Model, rows: Index, posteriors: Posteri
     # The ladder goes down from the scale at which the prediction alone would have all of the images' power.
     turns = random_rotations(len(rows), False, np.random.default_rng(seed))
     slices = reference_of(problem, model, 0, model.last_shell).slices(pose_array(turns), images.plane)
-    top = np.linalg.norm(images.spectra[:, 1:]) / np.linalg.norm((images.transfer * slices)[:, 1:])
+    seen, predicted = (images.plane.power(part)[:, 1:].sum() for part in (images.spectra, images.transfer * slices))
+    top = math.sqrt(seen / predicted)
 
     def trial(scale: float) -> tuple[Model, float]:
-        scaled, same_draws = replace(model, maps=model.maps * np.float32(top * scale)), np.random.default_rng(seed)
+        scaled = replace(model, maps=model.maps * np.float32(top * scale))
         aligner = Aligner(problem, scaled, 0, rows)
         if not len(known):
-            aligner.prepare_search(same_draws)
-        found = (aligner.refine if len(known) else aligner.search)(images, known, same_draws)
+            aligner.prepare_search(np.random.default_rng(seed))
+        found = (aligner.refine if len(known) else aligner.search)(images, known, Dice(seed, rows))
         return scaled, float(found.log_evidence.sum())
 
     trials: list[tuple[Model, float]] = []
@@ -127,7 +129,7 @@ def random_start(problem: Problem, classes: int, flat: bool, rng: np.random.Gene
 def diameter_from_images(spectra: Spectra) -> float:
     """In boxes, from the CTF-corrected mean image. It errs on the wide side, since views and offsets are averaged."""
     rows, noise = np.arange(len(spectra))[:: 1 + len(spectra) // 5000], initial_noise(spectra)
-    images = spectra.observe(rows, min(_PROFILE_SHELLS, spectra.plane.last_shell), noise, np.ones(len(noise)))
+    images = spectra.observe(rows, min(_PROFILE_SHELLS, spectra.plane.last_shell), noise, np.ones(len(noise))).on_host()
     weights = (images.transfer**2).sum(axis=0)
     mean = (images.transfer * images.spectra).sum(axis=0) / (weights + 1e-4 * weights.mean())
     image = images.plane.images(mean[None] * np.exp(-2 * (images.plane.shells / _PROFILE_SHELLS) ** 2))

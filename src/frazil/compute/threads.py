@@ -1,21 +1,41 @@
-"""One pool of threads for everything. Results come back in order, so they never depend on the scheduling."""
+"""One pool of threads for all computing. Results come back in order, so they never depend on the scheduling."""
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
+
+from frazil.compute.machine import core_limit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WORKER_NAME = "frazil-worker"
+_default_count = cache(core_limit)
+_chosen_count: int | None = None
 
 
 def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The threads that this process computes with."""
+    return _chosen_count or _default_count()
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Frazil's own threads each call BLAS and the FFT. Only the FFT gets more, and only while the pool is idle."""
+    global _chosen_count
+    from scipy import fft
+    from threadpoolctl import threadpool_limits
+
+    before, _chosen_count = _chosen_count, count or _chosen_count
+    try:
+        with threadpool_limits(1), fft.set_workers(core_count()):
+            yield
+    finally:
+        _chosen_count = before
 
 
 def free_cores() -> int:
@@ -24,16 +44,21 @@ def free_cores() -> int:
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, name: str, size: int) -> ThreadPoolExecutor:
     """Keyed by process, because a forked child inherits the pool without its threads."""
-    return ThreadPoolExecutor(core_count(), _WORKER_NAME)
+    return ThreadPoolExecutor(size, name)
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     items = list(items)
     if len(items) == 1 or free_cores() == 1:
         return [function(item) for item in items]
-    return list(_pool(os.getpid()).map(function, items))
+    return list(_pool(os.getpid(), _WORKER_NAME, core_count()).map(function, items))
+
+
+def in_background(read: Callable[[], Result]) -> Callable[[], Result]:
+    """Start something that mostly waits for a disk. What is returned waits for its result."""
+    return _pool(os.getpid(), "frazil-reader", 2 + core_count() // 4).submit(read).result
 
 
 def runs(count: int, longest: int) -> list[slice]:

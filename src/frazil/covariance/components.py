@@ -48,9 +48,10 @@ def search(bands: list[Band], start: Real, count: int, copies: Index, rng: np.ra
     volumes = np.concatenate([band.resized(start) * band.mask, spare])
     volumes, variances = mixed(band.orthonormaliser(volumes), volumes), np.zeros(count)
     for band in bands:
-        moments = Moments(free_prior(variances))
         ssnr = _NOT_LOCAL * band.expected_ssnr(np.maximum(variances, _FAINTEST), len(copies))
-        products = power_step("Search", Subspace(band, band.resized(volumes), moments.prior), copies, moments, ssnr)
+        products, moments = power_step(
+            "Search", Subspace(band, band.resized(volumes), free_prior(variances)), copies, ssnr
+        )
         products = np.stack(list(map(guides[band].regularised, products, ssnr)))
         weights, variances = _next_basis(band, products, moments, moments.solve()[0])
         # All candidates have fitted the noise, and the last has most likely fitted nothing else.
@@ -76,11 +77,11 @@ class Components:
 @stage("eigenvolumes")
 def refine(band: Band, volumes: Real, variances: Real) -> Components:
     """One pass over all particles, with each component's prior taken from the halves of its own update."""
-    moments = Moments(free_prior(variances))
     guess = band.expected_ssnr(np.maximum(variances, _FAINTEST), len(band.data))
-    subspace = Subspace(band, band.resized(volumes), moments.prior)
+    subspace = Subspace(band, band.resized(volumes), free_prior(variances))
     half_sets = [band.data.copies_of(band.data.halves == half) for half in (0, 1)]
-    products = [power_step("Eigenvolumes", subspace, copies, moments, guess) for copies in half_sets]
+    products, by_half = zip(*(power_step("Eigenvolumes", subspace, copies, guess) for copies in half_sets), strict=True)
+    moments = by_half[0] + by_half[1]
     del subspace
     covariance, _ = moments.solve()
     # Free nuisances hide the part of a component that looks like contrast or like a move of the whole molecule.

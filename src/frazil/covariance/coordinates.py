@@ -1,10 +1,13 @@
 """Where each particle lies along the components, and how well its image says so."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy import linalg
 
+from frazil.compute import ranks
+from frazil.compute.device import to_host
 from frazil.compute.progress import stage
 from frazil.covariance.components import Components
 from frazil.covariance.dataset import Batch
@@ -39,6 +42,18 @@ class Measurements:
         return (gains @ self.positions[:, :, None])[:, :, 0], np.sqrt(np.einsum("nij,nji->ni", gains, self.errors))
 
 
+@ranks.on_every_rank
+def _measure(subspace: Subspace, copies: Index) -> list[list[tuple[Index, Real, Real]]]:
+    def work(batch: Batch) -> tuple[Index, Real, Real]:
+        fit = subspace.fit(batch)
+        information = fit.information[:, NUISANCES:, NUISANCES:]
+        error = np.linalg.inv(information + 1e-6 * np.eye(information.shape[1], like=information))
+        return batch.copies, to_host(error @ fit.scores[:, NUISANCES:, None])[:, :, 0], to_host(error)
+
+    band = subspace.band
+    return ranks.gathered(list(chain.from_iterable(band.data.visit("Coordinates", copies, band.last_shell, work))))
+
+
 @stage("coordinates")
 def measure(components: Components) -> Measurements:
     """One pass. Each half set is measured on the other's volumes, or its own noise would seem to be signal."""
@@ -46,15 +61,9 @@ def measure(components: Components) -> Measurements:
     prior = linalg.block_diag(components.nuisance_covariance, np.zeros((count, count)))
     positions, errors = np.empty((len(band.data), count)), np.empty((len(band.data), count, count))
     for half in (0, 1):
-        copies = band.data.copies_of(band.data.halves == half)
-        subspace = Subspace(band, components.by_half[1 - half], prior)
-
-        def work(batch: Batch, subspace: Subspace = subspace) -> tuple[Index, Real, Real]:
-            fit = subspace.fit(batch)
-            error = np.linalg.inv(fit.information[:, NUISANCES:, NUISANCES:] + 1e-6 * np.eye(count))
-            return batch.copies, (error @ fit.scores[:, NUISANCES:, None])[:, :, 0], error
-
-        for results in band.data.visit("Coordinates", copies, band.last_shell, work):
-            for rows, position, error in results:
-                positions[rows], errors[rows] = position, error
+        by_rank = _measure(
+            Subspace(band, components.by_half[1 - half], prior), band.data.copies_of(band.data.halves == half)
+        )
+        for rows, position, error in chain.from_iterable(by_rank):
+            positions[rows], errors[rows] = position, error
     return Measurements(positions, errors)

@@ -7,21 +7,30 @@ from typing import TypeVar
 
 import numpy as np
 
-from frazil.compute.progress import task
-from frazil.compute.threads import parallel_map, runs
+from frazil.compute import device, ranks
+from frazil.compute.threads import runs
 from frazil.data import Flags, Index, Poses, Real
 from frazil.imaging.grid import fast_even_size, oversampling_for
 from frazil.imaging.observations import Observations
 from frazil.imaging.spectra import Spectra
+from frazil.imaging.store import Pending
 from frazil.imaging.symmetry import Symmetry
 
 Result = TypeVar("Result")
 
-_PIXELS_PER_BATCH = 2**15
+# A batch is as large as this many images would be, for the slices of all the volumes that are fitted.
+_SLICES_PER_IMAGE = 16
 _MOST_PER_BATCH = 256
-# Not tied to the number of cores, so that every sum has the same order on any machine.
-_BATCHES_AT_ONCE = 16
 _VIEW_BANDS = 48
+
+
+@dataclass(frozen=True)
+class _Copies:
+    copies: Index
+    rows: Index
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
 
 @dataclass(frozen=True)
@@ -78,23 +87,22 @@ class Dataset:
         """All copies of the chosen particles, in order of view."""
         return self._by_view[chosen[self.particles_of(self._by_view)]]
 
-    def batch(self, copies: Index, last_shell: int) -> Batch:
-        rows = self.particles_of(copies)
-        seen = self.spectra.observe(rows, last_shell, self.noise_power, self.scales)
-        shifts_boxes = self.poses.origins_angstroms[rows] / self.spectra.box_angstroms
-        centred = seen.spectra * seen.plane.shift_factors(shifts_boxes)
-        # Normalisation has set each image's mean, so zero frequency says nothing about the molecule.
-        centred[:, 0] = seen.transfer[:, 0] = 0
-        images = Observations(seen.plane, centred, seen.transfer)
-        return Batch(copies, images, self.rotations_of(copies).astype(np.float32))
-
     def visit(
         self, label: str, copies: Index, last_shell: int, work: Callable[[Batch], Result]
     ) -> Iterator[list[Result]]:
-        """The results of `work`, in order, a few batches at a time."""
-        pixels = len(self.spectra.plane.up_to(last_shell))
-        batches = runs(len(copies), min(max(_PIXELS_PER_BATCH // pixels, 16), _MOST_PER_BATCH))
-        with task(label, len(copies)) as advance:
-            for some in runs(len(batches), _BATCHES_AT_ONCE):
-                yield parallel_map(lambda run: work(self.batch(copies[run], last_shell)), batches[some])
-                advance(batches[some][-1].stop - batches[some][0].start)
+        """Within `on_every_rank`: the results of `work` on this rank's share, in order, a few batches at a time."""
+        spectra, plane = self.spectra, self.spectra.plane.up_to(last_shell)
+        own = copies[spectra.owners(self.particles_of(copies)) == ranks.rank()]
+        pixels = spectra.allowance.batch_pixels // _SLICES_PER_IMAGE
+        size = min(max(pixels // len(plane), 4), device.enlarged(_MOST_PER_BATCH))
+
+        def process(some: _Copies, fetched: Pending) -> Result:
+            seen = spectra.observe(some.rows, last_shell, self.noise_power, self.scales, fetched)
+            centred = plane.shifted(seen.spectra, self.poses.origins_angstroms[some.rows] / spectra.box_angstroms)
+            # Normalisation has set each image's mean, so zero frequency says nothing about the molecule.
+            centred[:, 0] = seen.transfer[:, 0] = 0
+            rotations = self.rotations_of(some.copies).astype(np.float32)
+            return work(Batch(some.copies, Observations(plane, centred, seen.transfer), rotations))
+
+        batches = [_Copies(own[run], self.particles_of(own[run])) for run in runs(len(own), size)]
+        return spectra.visit(label, batches, last_shell, process)

@@ -12,6 +12,8 @@ import numpy as np
 from scipy import fft
 from scipy.spatial.transform import Rotation
 
+from frazil.compute import ranks
+from frazil.compute.device import to_host
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.covariance import harmonics
@@ -140,24 +142,31 @@ class LowResolution:
     leading: Real
 
 
+@ranks.on_every_rank
+def _sum_equations(nuisances: Subspace, basis: HarmonicBasis, typical_gains: Real, copies: Index) -> NormalEquations:
+    band, sums = nuisances.band, NormalEquations(basis)
+    plane = band.data.spectra.plane.up_to(basis.shells[-1])
+
+    def work(batch: Batch) -> tuple[Index, Real, Real]:
+        residuals = to_host(nuisances.fit(batch).residuals()[:, : len(plane)])
+        gains = (plane.shell_sums(batch.images.transfer[:, : len(plane)]) / np.sqrt(plane.shell_sizes))[:, basis.shells]
+        return *basis.ring_coefficients(residuals, plane, batch.rotations), gains / typical_gains
+
+    for results in band.data.visit("Covariance", copies, band.last_shell, work):
+        sums.add(*map(np.concatenate, zip(*results, strict=True)))
+    ranks.add_up(sums.weights, sums.scatter)
+    return sums
+
+
 @stage("least squares")
 def low_resolution_covariance(band: Band, chosen: Flags, count: int) -> LowResolution:
     """One pass over the chosen particles. The nuisances are fitted on all of `band`, and removed from each image."""
-    data, plane = band.data, band.data.spectra.plane.up_to(band.last_shell)
-    basis = HarmonicBasis.for_particle(plane, data.diameter_boxes)
+    data = band.data
+    basis = HarmonicBasis.for_particle(data.spectra.plane.up_to(band.last_shell), data.diameter_boxes)
     nuisances = Subspace(band, band.nuisances[:0], free_prior(np.zeros(0)))
     typical_gains = np.sqrt(band.mean.transfer_power[basis.shells]) + 1e-30
-
-    def work(batch: Batch) -> tuple[Index, Real, Real]:
-        residuals = nuisances.fit(batch).residuals()
-        gains = (plane.shell_sums(batch.images.transfer) / np.sqrt(plane.shell_sizes))[:, basis.shells]
-        return *basis.ring_coefficients(residuals, plane, batch.rotations), gains / typical_gains
-
-    equations = [NormalEquations(basis), NormalEquations(basis)]
-    for half, sums in enumerate(equations):
-        copies = data.copies_of(chosen & (data.halves == half))
-        for results in data.visit("Covariance", copies, band.last_shell, work):
-            sums.add(*map(np.concatenate, zip(*results, strict=True)))
+    half_sets = [data.copies_of(chosen & (data.halves == half)) for half in (0, 1)]
+    equations = [_sum_equations(nuisances, basis, typical_gains, copies) for copies in half_sets]
     first, second = least_squares_covariances(equations, _RIDGE, _TOLERANCE)
     units = np.repeat(typical_gains, [span.stop - span.start for span in basis.in_volume])
     eigenvalues, vectors = descending_eigenpairs((first + second) / 2)

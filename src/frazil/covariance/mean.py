@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from frazil.compute import ranks
+from frazil.compute.device import put, to_host
 from frazil.compute.progress import Remember, stage
 from frazil.covariance.dataset import Batch, Dataset
 from frazil.data import Index, Poses, Real
@@ -45,14 +47,10 @@ def _originals(data: Dataset, half: int) -> Index:
     return copies[copies % len(data.symmetry) == 0]
 
 
-def _reconstruct(data: Dataset, start: Real | None) -> tuple[Real, Real]:
-    """The map, under a prior that the FSC of its halves sets, and that FSC.
-
-    Gridding errs by a few percent, which at high SNR would pass for variation. From a `start`, only what that
-    leaves of the images is gridded, so the error is squared.
-    """
+@ranks.on_every_rank
+def _backproject(data: Dataset, start: Real | None) -> Backprojection:
     plane = data.spectra.plane
-    projector = None if start is None else Projector(start[None])
+    projector = None if start is None else Projector(put(start[None]))
 
     def insertion(half: int, batch: Batch) -> Insertion:
         images, poses = batch.images, pose_array(batch.rotations)
@@ -64,12 +62,23 @@ def _reconstruct(data: Dataset, start: Real | None) -> tuple[Real, Real]:
     for half in (0, 1):
         for insertions in data.visit("Mean", _originals(data, half), plane.last_shell, partial(insertion, half)):
             sums.add(insertions)
+    ranks.add_up(sums.sums)
+    return sums
+
+
+def _reconstruct(data: Dataset, start: Real | None) -> tuple[Real, Real]:
+    """The map, under a prior that the FSC of its halves sets, and that FSC.
+
+    Gridding errs by a few percent, which at high SNR would pass for variation. From a `start`, only what that
+    leaves of the images is gridded, so the error is squared.
+    """
+    plane, sums = data.spectra.plane, _backproject(data, start)
     sums.complete(data.symmetry)
     weights = sums.shell_weights()[:, 0].mean(axis=0)
     sphere = sphere_mask((plane.box,) * 3, min(_MARGIN * data.diameter_boxes, 1))
 
     def solve(shares: Real, noise_to_signal: Real) -> Real:
-        values = sums.solve(0, np.outer(shares, np.ones_like(weights)), weights * noise_to_signal)
+        values = to_host(sums.solve(0, np.outer(shares, np.ones_like(weights)), weights * noise_to_signal))
         if start is not None:
             values += refiltered(start, shares.sum() / (shares.sum() + noise_to_signal))
         return (values - np.float32(solvent_level(values))) * sphere
@@ -78,24 +87,26 @@ def _reconstruct(data: Dataset, start: Real | None) -> tuple[Real, Real]:
     return solve(np.ones(2), 1 / np.clip(curve, 1e-3, 0.9999) - 1), curve
 
 
+@ranks.on_every_rank
 def _compare(data: Dataset, values: Real) -> Real:
-    """Sums for images x and the map's predictions p, (5, groups, shells).
+    """Sums for images x and the map's predictions p, (6, groups, shells).
 
-    They are Re(x̄p), |p|², the same two with p at each image's own contrast, and the transfer's power.
+    They are Re(x̄p), |p|², the same two with p at each image's own contrast, |x|², and the transfer's power.
     """
-    projector, plane = Projector(values[None]), data.spectra.plane
+    projector, plane = Projector(put(values[None])), data.spectra.plane
 
     def compare(batch: Batch) -> tuple[Index, Real]:
         fit = projector.compare(pose_array(batch.rotations), batch.images, plane)
         matched, evidence = (_CONTRAST_PRECISION + term.sum(axis=1, keepdims=True) for term in (fit.cross, fit.power))
-        contrast, transfer_power = matched / evidence, plane.shell_sums(batch.images.transfer**2)
-        terms = np.stack([fit.cross, fit.power, contrast * fit.cross, contrast**2 * fit.power, transfer_power], axis=1)
+        contrast, powers = matched / evidence, map(plane.power, (batch.images.spectra, batch.images.transfer))
+        terms = np.stack([fit.cross, fit.power, contrast * fit.cross, contrast**2 * fit.power, *powers], axis=1)
         return data.spectra.groups[data.particles_of(batch.copies)], terms
 
-    sums = np.zeros((len(data.scales), 5, plane.last_shell + 1))
+    sums = np.zeros((len(data.scales), 6, plane.last_shell + 1))
     for results in data.visit("Noise", np.append(_originals(data, 0), _originals(data, 1)), plane.last_shell, compare):
         for groups, terms in results:
-            np.add.at(sums, groups, terms)
+            np.add.at(sums, groups, terms.astype(float))
+    ranks.add_up(sums)
     return sums.transpose(1, 0, 2)
 
 
@@ -113,10 +124,10 @@ def estimate_mean(
     noise = initial_noise(spectra)
     data = Dataset(spectra, poses, halves, molecules, symmetry, noise, np.ones(len(noise)), diameter or 1.0)
     first, curve = remember(lambda: _reconstruct(data, None))
-    cross, power, own_cross, own_power, transfer_power = remember(lambda: _compare(data, first))
+    cross, power, own_cross, own_power, seen, transfer_power = remember(lambda: _compare(data, first))
     data = replace(
         data,
-        noise_power=residual_noise(spectra, np.arange(len(spectra)), noise, own_cross, own_power),
+        noise_power=residual_noise(spectra, np.arange(len(spectra)), noise, seen, own_cross, own_power),
         scales=fitted_scales(data.scales, cross, power),
         diameter_boxes=diameter or float(np.clip(_MARGIN * diameter_boxes(low_pass(first, _OUTLINE_SHELLS)), 0.2, 1)),
     )

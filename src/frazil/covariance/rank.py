@@ -12,7 +12,6 @@ from frazil.covariance.subspace import (
     LOTS,
     NUISANCES,
     Band,
-    Moments,
     Subspace,
     free_prior,
     mixed,
@@ -74,8 +73,7 @@ def validate(band: Band, candidates: Real, variances: Real, held_out: Index, rng
     subspace = Subspace(band, tried, free_prior(np.append(variances, np.zeros(_DECOYS))))
 
     def estimate(data: Dataset) -> tuple[Real, Real]:
-        sweep("Rank", data, held_out, subspace, moments := Moments(subspace.prior))
-        return moments.solve()
+        return sweep("Rank", data, held_out, subspace, False)[0].solve()
 
     covariance, errors = estimate(band.data)
     # The nuisances cover pose errors to first order only. What they miss grows when the errors are made larger,

@@ -8,10 +8,13 @@ Volumes are scaled to a power of 1 in an average whitened image, so a variance i
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import fft, linalg
 
+from frazil.compute import ranks
+from frazil.compute.device import put, to_host
 from frazil.compute.lanes import LANES
 from frazil.compute.threads import parallel_map
 from frazil.covariance.dataset import Batch, Dataset
@@ -71,7 +74,14 @@ class Band:
         nuisances = nuisance_volumes(resize(mean.values, self.size))
         self.nuisance_norms = np.maximum(np.linalg.norm(self._as_seen(nuisances), axis=1), np.float32(1e-12))
         self.nuisances = nuisances / self.nuisance_norms[:, None, None, None]
-        self.nuisance_bundle = Bundle(self.nuisances, data.oversampling)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Other ranks make their own bundle, which is fifty times the size of its maps."""
+        return {name: value for name, value in vars(self).items() if name not in ("nuisance_bundle", "_nuisance_axes")}
+
+    @cached_property
+    def nuisance_bundle(self) -> Bundle:
+        return Bundle(self.nuisances, self.data.oversampling)
 
     def _as_seen(self, volumes: Real) -> Real:
         """Vectors whose dot products are those of the volumes' whitened images, on average over even views."""
@@ -118,7 +128,7 @@ class Fit:
     """A batch against the volumes B, under a prior covariance Σ, so that an image r has covariance C = I + B Σ Bᵀ.
 
     `scores` is Bᵀ C⁻¹ r and `information` is Bᵀ C⁻¹ B. `slices` is (images, floats, lanes), and its product with
-    `selector` is B's slices and, last, r.
+    `selector` is B's slices and, last, r. All are on the device.
     """
 
     batch: Batch
@@ -130,16 +140,18 @@ class Fit:
 
     def _mix(self, weights: Real, width: int) -> Real:
         """Sums of B's slices and r, by `weights` (images, sums, volumes + 1), padded to (images, floats, width)."""
-        placed = np.zeros((len(weights), self.slices.shape[2], width), np.float32)
+        placed = np.zeros((len(weights), self.slices.shape[2], width), np.float32, like=weights)
         placed[:, :, : weights.shape[1]] = self.selector @ weights.mT
         return self.slices @ placed
 
     def _residual_weights(self) -> Real:
-        return np.concatenate([-self.scores @ self.prior, np.ones((len(self.scores), 1))], axis=1)[:, None]
+        return np.concatenate([-self.scores @ self.prior, np.ones((len(self.scores), 1), like=self.scores)], axis=1)[
+            :, None
+        ]
 
     def residuals(self) -> Complex:
         """C⁻¹ r: what is left of each image after its posterior mean, (images, pixels)."""
-        return self._mix(self._residual_weights(), 1)[:, :, 0].view(np.complex64)
+        return self._mix(self._residual_weights(), 1).reshape(len(self.scores), -1).view(np.complex64)
 
     def pseudo_images(self) -> tuple[Real, Real, Real]:
         """For each component, images whose reconstruction is the covariance times that component.
@@ -150,7 +162,7 @@ class Fit:
         size, transfer = len(self.prior), self.batch.images.transfer
         explained = (self.information @ self.prior)[:, NUISANCES:]
         weights = self.scores[:, NUISANCES:, None] * self._residual_weights()
-        weights[:, :, :size] += explained - np.eye(size)[NUISANCES:]
+        weights[:, :, :size] += explained - np.eye(size, like=weights)[NUISANCES:]
         weights[:, :, NUISANCES:size] += explained[:, :, NUISANCES:]
         spectra = self._mix(weights, self.slices.shape[2] - LANES)
         return self.batch.rotations, spectra.reshape(*transfer.shape, 2, -1), transfer
@@ -160,11 +172,14 @@ class Subspace:
     """The nuisances and some components, ready to be fitted to images."""
 
     def __init__(self, band: Band, components: Real, prior: Real) -> None:
-        self.band, self.prior = band, prior
+        self.band, self.components, self.prior = band, components, prior
         self._bundles = [band.nuisance_bundle, *bundled(components, band.data.oversampling)]
         # The nuisances leave one lane of their bundle free. It takes the image, so one product gives all sums.
         lanes = np.r_[:NUISANCES, LANES : LANES + len(components), NUISANCES]
         self._in_lanes = np.eye(LANES * len(self._bundles))[:, lanes]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Subspace, (self.band, self.components, self.prior)
 
     def _selector(self, rotations: Real) -> Real:
         """A shift along the view changes nothing. It is taken out, or interpolation errors would stand in for it."""
@@ -174,15 +189,15 @@ class Subspace:
         return selector
 
     def fit(self, batch: Batch) -> Fit:
-        images, selector = batch.images, self._selector(batch.rotations)
+        images, selector, prior = batch.images, put(self._selector(batch.rotations)), put(self.prior)
         slices = bundle_slices(self._bundles, batch.rotations, images.plane, images.transfer)
         slices = slices.reshape(len(slices), -1, slices.shape[3])
         np.subtract(
             images.spectra.view(np.float32), self.band.nuisance_norms[0] * slices[:, :, 0], slices[:, :, NUISANCES]
         )
         products = selector.mT[:, :-1] @ (slices.mT @ slices).astype(float) @ selector
-        weighted = np.linalg.solve(np.eye(len(self.prior)) + products[:, :, :-1] @ self.prior, products)
-        return Fit(batch, self.prior, slices, selector, weighted[:, :, -1], weighted[:, :, :-1])
+        weighted = np.linalg.solve(np.eye(len(prior), like=prior) + products[:, :, :-1] @ prior, products)
+        return Fit(batch, prior, slices, selector, weighted[:, :, -1], weighted[:, :, :-1])
 
 
 class Moments:
@@ -208,6 +223,16 @@ class Moments:
         self._counts += members.sum(axis=1)
 
     @property
+    def arrays(self) -> list[Real]:
+        return [self._score_sum, self._information_sum, self._transform, self._targets, self._counts]
+
+    def __add__(self, other: "Moments") -> "Moments":
+        total = Moments(self.prior)
+        for both, first, second in zip(total.arrays, self.arrays, other.arrays, strict=True):
+            both[:] = first + second
+        return total
+
+    @property
     def mean_information(self) -> Real:
         return self._information_sum.reshape(self.prior.shape) / self._counts.sum()
 
@@ -228,42 +253,45 @@ def _solve_scaled(matrix: Real, targets: Real) -> Real:
     return scales * np.linalg.solve(scales * matrix * scales.T + 1e-7 * np.eye(len(matrix)), scales * targets)
 
 
-def sweep(
-    label: str, data: Dataset, copies: Index, subspace: Subspace, moments: Moments, sums: BundleSums | None = None
-) -> None:
-    """Add some images to `moments`, and their pseudo-images to `sums`."""
+@ranks.on_every_rank
+def sweep(label: str, data: Dataset, copies: Index, subspace: Subspace, insert: bool) -> tuple[Moments, BundleSums]:
+    """The moments of some images and, if they are to be inserted, the sums of their pseudo-images."""
+    band, moments = subspace.band, Moments(subspace.prior)
+    plane = data.spectra.plane.up_to(band.last_shell)
+    sums = BundleSums(band.nuisance_bundle.grid, plane, len(subspace.components) * insert)
 
     def work(batch: Batch) -> tuple[tuple[Index, Real, Real], list[tuple[Real, Real, Real]]]:
         fit = subspace.fit(batch)
         # All copies of a molecule share its noise, so they share a lot.
-        terms = data.molecules[data.particles_of(batch.copies)] % LOTS, fit.scores, fit.information
-        return terms, [fit.pseudo_images()] if sums else []
+        terms = data.molecules[data.particles_of(batch.copies)] % LOTS, to_host(fit.scores), to_host(fit.information)
+        return terms, [fit.pseudo_images()] if insert else []
 
-    for results in data.visit(label, copies, subspace.band.last_shell, work):
+    for results in data.visit(label, copies, band.last_shell, work):
         moments.add(*map(np.concatenate, zip(*(terms for terms, _ in results), strict=True)))
-        if sums:
+        if insert:
             sums.add([insertions[0] for _, insertions in results])
+        del results
+    ranks.add_up(*moments.arrays, *sums.arrays * insert)
+    return moments, sums
 
 
-def power_step(label: str, subspace: Subspace, copies: Index, moments: Moments, ssnr: Real) -> Real:
-    """The covariance of some images times each component.
+def power_step(label: str, subspace: Subspace, copies: Index, ssnr: Real) -> tuple[Real, Moments]:
+    """The covariance of some images times each component, and their moments.
 
     `ssnr`, (components, shells), says how far to damp the directions that few images see. A shell as a whole is
     left unfiltered.
     """
-    band = subspace.band
-    sums = BundleSums(band.nuisance_bundle.grid, band.data.spectra.plane.up_to(band.last_shell), len(ssnr))
-    sweep(label, band.data, copies, subspace, moments, sums)
+    moments, sums = sweep(label, subspace.band.data, copies, subspace, True)
 
     def solve(component: int) -> Real:
         single = sums.of_stack(component)
         single.complete(_NO_SYMMETRY)
         weights = single.shell_weights()[0]
         damping = 1 / np.maximum(ssnr[component], 1)
-        values = single.solve(0, np.ones_like(weights), weights[0] * damping)
+        values = to_host(single.solve(0, np.ones_like(weights), weights[0] * damping))
         return fourier.refiltered(values - np.float32(solvent_level(values)), 1 + damping)
 
-    return np.stack(parallel_map(solve, range(len(ssnr))))
+    return np.stack(parallel_map(solve, range(len(ssnr)))), moments
 
 
 def principal_axes(covariance: Real) -> tuple[Real, Real]:

@@ -27,10 +27,13 @@ def zernike_phase(coefficients: tuple[float, ...], odd: bool, sx: Real, sy: Real
     return phase
 
 
+def coma_per_mrad(kilovolts: float, spherical_aberration_mm: float) -> float:
+    """A beam tilt t gives the phase of this times s² (s · t)."""
+    return float(-2 * np.pi * spherical_aberration_mm * 1e4 * wavelength_angstroms(kilovolts) ** 2)
+
+
 def odd_phase(optics: Optics, kilovolts: float, spherical_aberration_mm: float, sx: Real, sy: Real) -> Real:
     """An observed transform carries exp(i times this)."""
-    along_tilt = (sx * optics.beam_tilt_mrad[0] + sy * optics.beam_tilt_mrad[1]) / 1e3
-    coma = (
-        -2 * np.pi * spherical_aberration_mm * 1e7 * wavelength_angstroms(kilovolts) ** 2 * (sx**2 + sy**2) * along_tilt
-    )
+    along_tilt = sx * optics.beam_tilt_mrad[0] + sy * optics.beam_tilt_mrad[1]
+    coma = coma_per_mrad(kilovolts, spherical_aberration_mm) * (sx**2 + sy**2) * along_tilt
     return coma + zernike_phase(optics.odd_zernike, True, sx, sy)

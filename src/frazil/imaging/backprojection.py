@@ -2,122 +2,105 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 from numpy import float32 as f32
 
-from frazil.compute.jit import kernel, stack_array
+from frazil.compute import device
+from frazil.compute.jit import accumulate, blocks, portable, samples, stack_array, tasks
 from frazil.compute.threads import parallel_map
 from frazil.data import Complex, Real
-from frazil.imaging.grid import Grid
+from frazil.imaging.grid import Grid, Layout
 from frazil.imaging.observations import Observations
 from frazil.imaging.plane import Plane
-from frazil.imaging.poses import PoseArray
+from frazil.imaging.poses import PoseArray, PoseColumns, columns
+from frazil.imaging.symmetrisation import Symmetriser
 from frazil.imaging.symmetry import Symmetry
 from frazil.imaging.trilinear import BLOCK, in_plane, locate, scaled_axes, spread
 from frazil.imaging.waves import centred
 
 _WEIGHT = 2
+_STRIDE = 4
 _CELL_DIAGONAL = math.sqrt(3)
 
 Insertion = tuple[int, Observations, PoseArray]
 """A half set, a batch of its images, and their weighted poses."""
 
 
-@kernel
+@portable
 def _insert(
-    sums: Real, oversampling: f32, poses: PoseArray, kx: Real, ky: Real, first: int, spectra: Complex, transfer: Real
+    sums: Real, layout: Layout, poses: PoseColumns, band: tuple[Real, Real, int], spectra: Complex, transfer: Real
 ) -> None:
-    """Add the pixels from `first` to the end of `kx`."""
-    shape = sums.shape[1:4]
-    cells, work = stack_array(1, BLOCK, np.int32)[0], stack_array(6, BLOCK, f32)
-    for number in range(len(poses)):
-        pose = poses[number]
-        target, axes = sums[pose.class_index].reshape(-1), scaled_axes(pose.rotation, oversampling)
-        shift_x, shift_y, weight = pose.shift[0], pose.shift[1], pose.weight
-        for start in range(first, len(kx), BLOCK):
-            xs, ys = kx[start : start + BLOCK], ky[start:]
-            seen, gains = spectra[pose.image, start:], transfer[pose.image, start:]
-            for j in range(len(xs)):
+    """`band` is kx up to its last pixel, ky, and its first pixel."""
+    (shape, oversampling), (images, classes, rotations, shifts, weights), (kx, ky, first) = layout, poses, band
+    cells, work = stack_array((1, BLOCK), np.int32)[0], stack_array((6, BLOCK), f32)
+    for number in tasks(0, len(images)):
+        target, axes = sums[classes[number]], scaled_axes(rotations[number], oversampling)
+        image, shift_x, shift_y, weight = images[number], shifts[number, 0], shifts[number, 1], weights[number]
+        for start in blocks(first, len(kx), BLOCK):
+            xs, ys, count = kx[start:], ky[start:], min(len(kx) - start, BLOCK)
+            seen, gains = spectra[image, start:], transfer[image, start:]
+            for j in range(count):
                 x, y, z = in_plane(axes, xs[j], ys[j])
                 cells[j], work[0, j], work[1, j], work[2, j], sign = locate(x, y, z, shape)
                 re, im = centred(seen[j], xs[j], ys[j], shift_x, shift_y)
                 gain = weight * gains[j]
                 work[3, j], work[4, j], work[5, j] = gain * re, gain * im * sign, gain * gains[j]
-            for j in range(len(xs)):
-                fractions, values = (work[0, j], work[1, j], work[2, j]), (work[3, j], work[4, j], work[5, j])
-                spread(target, shape, cells[j], fractions, values)
+            # Neighbours share voxels, and each would wait for the last one's stores.
+            for offset in range(min(_STRIDE, count)):
+                for j in range(offset, count, _STRIDE):
+                    fractions, values = (work[0, j], work[1, j], work[2, j]), (work[3, j], work[4, j], work[5, j])
+                    spread(target, shape, cells[j], fractions, values)
 
 
-@kernel
-def _add_turned(source: Real, rotations: Real, target: Real) -> None:
-    """Insert every voxel again, as a sample, at each of its turned positions."""
-    shape, flat = source.shape[:3], target.reshape(-1)
-    middle = (shape[1] - 1) // 2
-    for section in range(shape[0]):  # Outermost, because turns about z then stay in the cache.
-        for rotation in rotations:
-            turn = scaled_axes(rotation, f32(1))
-            for row in range(shape[1]):
-                y0, z0, line = f32(row - middle), f32(section - middle), source[section, row]
-                # The outermost voxels would be spread off the grid.
-                room = (middle - 0.01) ** 2 - y0 * y0 - z0 * z0
-                for column in range(int(math.sqrt(room)) + 1 if room > 0 else 0):
-                    if line[column, _WEIGHT] > 0:
-                        x, y, z = in_plane(turn, f32(column), y0)
-                        x, y, z = x + turn[0][2] * z0, y + turn[1][2] * z0, z + turn[2][2] * z0
-                        index, fx, fy, fz, sign = locate(x, y, z, shape)
-                        values = line[column, 0], line[column, 1] * sign, line[column, _WEIGHT]
-                        spread(flat, shape, index, (fx, fy, fz), values)
-
-
-@kernel
-def _shell_weights(sums: Real, oversampling: float, totals: Real) -> None:
-    """Add each voxel's (weight, 1) to its shell's row of `totals`."""
-    middle_z, middle_y = (sums.shape[0] - 1) // 2, (sums.shape[1] - 1) // 2
-    for section in range(sums.shape[0] - 1):
-        for row in range(sums.shape[1] - 1):
-            offset = (section - middle_z) ** 2 + (row - middle_y) ** 2
+@portable
+def _shell_weights(sums: Real, oversampling: f32, first: int, stop: int, totals: Real) -> None:
+    """Add each voxel's weight, and 1, to `totals` (sections, 2, shells)."""
+    middle_z, middle_y, shells = (sums.shape[0] - 1) // 2, (sums.shape[1] - 1) // 2, totals.shape[2]
+    for section in tasks(first, stop):
+        for row in samples(sums.shape[1] - 1):
+            offset = (section - middle_z) * (section - middle_z) + (row - middle_y) * (row - middle_y)
             for column in range(sums.shape[2]):
-                shell = int(math.sqrt(f32(offset + column * column)) / oversampling + 0.5)
-                if shell >= len(totals):
+                shell = int(math.sqrt(f32(offset + column * column)) / oversampling + f32(0.5))
+                if shell >= shells:
                     break
-                totals[shell, 0] += sums[section, row, column, _WEIGHT]
-                totals[shell, 1] += 1
+                accumulate(totals[section, 0], shell, sums[section, row, column, _WEIGHT])
+                accumulate(totals[section, 1], shell, f32(1))
 
 
-@kernel
-def _divide(sums: Real, shares: Real, precisions: Real, oversampling: float, spectrum: Complex) -> None:
-    """Mix (halves, z, y, x, 4) by `shares` (halves, shells), and divide data by weight plus the shell's precision."""
-    middle_z, middle_y = (sums.shape[1] - 1) // 2, (sums.shape[2] - 1) // 2
-    for section in range(spectrum.shape[0]):
-        for row in range(spectrum.shape[1]):
-            offset = (section - middle_z) ** 2 + (row - middle_y) ** 2
-            for column in range(spectrum.shape[2]):
-                shell = int(math.sqrt(f32(offset + column * column)) / oversampling + 0.5)
-                if shell >= len(precisions):
-                    break
-                re, im, weight = f32(0), f32(0), precisions[shell]
-                for half in range(len(sums)):
-                    share = shares[half, shell]
-                    if share != 0:
-                        re += share * sums[half, section, row, column, 0]
-                        im += share * sums[half, section, row, column, 1]
-                        weight += share * sums[half, section, row, column, _WEIGHT]
-                if weight > 0:
-                    spectrum[section, row, column] = complex(re / weight, im / weight)
+@portable
+def _divide(
+    sums: Real, chosen: int, mixing: tuple[Real, Real], oversampling: f32, first: int, stop: int, spectrum: Real
+) -> None:
+    """Mix one class's halves by shares (halves, shells), and divide data by weight plus the shell's precision."""
+    (shares, precisions), middle_z, middle_y = mixing, (sums.shape[2] - 1) // 2, (sums.shape[3] - 1) // 2
+    for line in tasks(first, stop):
+        section, row = line // spectrum.shape[1], line % spectrum.shape[1]
+        offset = (section - middle_z) * (section - middle_z) + (row - middle_y) * (row - middle_y)
+        for column in samples(sums.shape[4]):
+            shell = int(math.sqrt(f32(offset + column * column)) / oversampling + f32(0.5))
+            if shell >= len(precisions):
+                break
+            re, im, weight = f32(0), f32(0), precisions[shell]
+            for half in range(len(sums)):
+                share = shares[half, shell]
+                if share != 0:
+                    voxel = sums[half, chosen, section, row, column]
+                    re, im, weight = re + share * voxel[0], im + share * voxel[1], weight + share * voxel[_WEIGHT]
+            if weight > 0:
+                spectrum[section, row, 2 * column], spectrum[section, row, 2 * column + 1] = re / weight, im / weight
 
 
-def in_bands(grid: Grid, plane: Plane, add_band: Callable[[int, int], None]) -> None:
-    """Call `add_band(first pixel, stop)` for bands of shells that cover the plane.
+def in_bands(grid: Grid, plane: Plane, add_band: Callable[[tuple[Real, Real, int]], None]) -> None:
+    """Call `add_band((kx up to its last pixel, ky, its first pixel))` for bands of shells that cover the plane.
 
     Threads take the even bands and then the odd ones. Those never meet in a voxel, so one grid serves any number
-    of threads, every sum has a fixed order, and a band stays in cache.
+    of threads, every sum has a fixed order, and a band stays in cache. A GPU adds atomically, in one band.
     """
-    width = math.ceil(2 * _CELL_DIAGONAL / grid.oversampling)
-    edges = np.append(plane.shell_edges[:-1:width], len(plane))
+    width = plane.last_shell + 1 if device.gpu else math.ceil(2 * _CELL_DIAGONAL / grid.oversampling)
+    edges = [*plane.shell_edges[:-1:width].tolist(), len(plane)]
     for outermost in (len(edges) - 2, len(edges) - 3):
-        parallel_map(lambda band: add_band(edges[band], edges[band + 1]), range(outermost, -1, -2))
+        parallel_map(add_band, [(plane.kx[: edges[at + 1]], plane.ky, edges[at]) for at in range(outermost, -1, -2)])
 
 
 class Backprojection:
@@ -129,61 +112,54 @@ class Backprojection:
 
     def __init__(self, grid: Grid, last_shell: int, halves: int, classes: int) -> None:
         self.grid, self.last_shell = grid, last_shell
-        self.sums = np.zeros((halves, classes, *grid.shape, 4), f32)
+        self.sums = device.zeros((halves, classes, *grid.shape, 4), f32)
         self._interpolations = (1.0, 1.0, 1.0)
 
     def add(self, batches: Sequence[Insertion]) -> None:
         """Insert each image at each of its poses."""
-        plane = batches[0][1].plane
+        plane, layout, flat = batches[0][1].plane, self.grid.layout, self.sums.reshape(*self.sums.shape[:2], -1)
         self.grid.check_holds(plane)
+        prepared = [(flat[half], columns(poses), images) for half, images, poses in batches]
 
-        def add_band(first: int, stop: int) -> None:
-            kx, oversampling = plane.kx[:stop], f32(self.grid.oversampling)
-            for half, images, poses in batches:
-                _insert(self.sums[half], oversampling, poses, kx, plane.ky, first, images.spectra, images.transfer)
+        def add_band(band: tuple[Real, Real, int]) -> None:
+            for sums, poses, images in prepared:
+                _insert(sums, layout, poses, band, images.spectra, images.transfer)
 
         in_bands(self.grid, plane, add_band)
 
-    def complete(self, symmetry: Symmetry) -> None:
-        """Add what symmetry and Friedel's law imply."""
-        # Turns that map the lattice onto itself blur nothing, so the group is split into those and one
-        # representative of each coset: D7 costs 7 + 2 passes over the grid rather than 14.
-        turns = symmetry.rotations
-        exact = turns[np.isclose(turns, np.rint(turns)).all(axis=(1, 2))]
-        cosets = turns[:1]
-        for turn in turns:
-            if not np.isclose(exact[:, None] @ cosets, turn).all(axis=(2, 3)).any():
-                cosets = np.concatenate([cosets, turn[None]])
-        blurred = ~np.isclose(cosets, np.rint(cosets)).all(axis=2)
-        x, y, z = 1 + (np.abs(exact) @ blurred.mean(axis=0)).mean(axis=0)
-        self._interpolations = z, y, x
-        stages = [stage[1:].astype(f32) for stage in (cosets, np.rint(exact)) if len(stage) > 1]
-        parallel_map(partial(self._complete_one, stages), self.sums.reshape(-1, *self.sums.shape[2:]))
+    def _each(self) -> list[Real]:
+        return [self.sums[place] for place in np.ndindex(self.sums.shape[:2])]
 
-    def _complete_one(self, stages: list[Real], sums: Real) -> None:
-        for rotations in stages:
-            _add_turned(sums.copy(), rotations, sums)
-        edge = sums[:1, :, 0] if self.grid.flat else sums[:, :, 0]
-        edge += edge[::-1, ::-1] * np.array([1, -1, 1, 1], f32)
+    def complete(self, symmetry: Symmetry) -> None:
+        """Add what Friedel's law and symmetry imply."""
+        edge = self.sums[:, :, : 1 if self.grid.flat else None, :, 0]
+        edge += edge[:, :, ::-1, ::-1] * np.array([1, -1, 1, 1], f32, like=edge)
+        if len(symmetry) > 1:
+            symmetriser = Symmetriser.of(symmetry.name)
+            self._interpolations = symmetriser.interpolations
+            symmetriser.apply(self._each())
 
     def shell_weights(self) -> Real:
         """The mean weight of a voxel, (halves, classes, shells)."""
 
         def mean_weights(sums: Real) -> Real:
-            totals = np.zeros((self.last_shell + 1, 2))
-            _shell_weights(sums, self.grid.oversampling, totals)
-            return totals[:, 0] / totals[:, 1]
+            totals, scale = device.zeros((len(sums) - 1, 2, self.last_shell + 1), f32), self.grid.layout[1]
+            device.in_parts(len(totals), lambda first, stop: _shell_weights(sums, scale, first, stop, totals))
+            weights, voxels = device.to_host(totals).sum(axis=0, dtype=float)
+            return weights / voxels
 
-        means = parallel_map(mean_weights, self.sums.reshape(-1, *self.sums.shape[2:]))
-        return np.reshape(means, (*self.sums.shape[:2], -1))
+        return np.reshape(parallel_map(mean_weights, self._each()), (*self.sums.shape[:2], -1))
 
     def solve(self, class_index: int, shares: Real, prior_precisions: Real) -> Real:
-        """Equation 9 with gridding correction: a map from the halves mixed by `shares` (halves, shells).
+        """Equation 9 with gridding correction: a map on the device, from halves mixed by `shares` (halves, shells).
 
         `prior_precisions` is 1/τ² for each shell, in the units of `shell_weights`.
         """
-        sections, rows, columns = self.grid.shape
-        spectrum = np.zeros((sections - 1, rows - 1, columns), np.complex64)
-        sums = self.sums[:, class_index]
-        _divide(sums, shares.astype(f32), prior_precisions.astype(f32), self.grid.oversampling, spectrum)
+        (sections, rows, width), scale = self.grid.layout
+        spectrum = device.zeros((sections - 1, rows - 1, width), np.complex64)
+        mixing, floats = (shares.astype(f32), prior_precisions.astype(f32)), spectrum.view(f32)
+        device.in_parts(
+            (sections - 1) * (rows - 1),
+            lambda first, stop: _divide(self.sums, class_index, mixing, scale, first, stop, floats),
+        )
         return self.grid.inverse(spectrum, self._interpolations)

@@ -3,18 +3,20 @@
 import numpy as np
 from numpy import float32 as f32
 
-from frazil.compute.jit import kernel, per_sample
+from frazil.compute.jit import per_sample, portable, samples, tasks
 from frazil.data import Ctf, Real
 from frazil.imaging.aberrations import wavelength_angstroms
 from frazil.imaging.plane import Plane
 from frazil.imaging.waves import sin_turns
 
-_XX, _XY, _YY, _QUARTIC, _CONSTANT, _SCALE, _DECAY = range(7)
+_XX, _XY, _YY, _QUARTIC, _CONSTANT, _SCALE, _DECAY, _PER_DEFOCUS = range(8)
 
 
 def ctf_terms(ctf: Ctf | None, count: int, box_angstroms: float) -> Real:
-    """(particles, 7): the phase in turns as a polynomial in cycles per box, then the envelope. None gives CTF = 1."""
-    terms = np.zeros((count, 7), np.float32)
+    """(particles, 8): the phase in turns as a polynomial in cycles per box, the envelope, and the phase's change
+    with the defocus. None gives CTF = 1.
+    """
+    terms = np.zeros((count, 8), np.float32)
     if ctf is None:
         terms[:, _CONSTANT], terms[:, _SCALE] = 0.25, 1
         return terms
@@ -30,7 +32,14 @@ def ctf_terms(ctf: Ctf | None, count: int, box_angstroms: float) -> Real:
     terms[:, _CONSTANT] = ctf.phase_shift_degrees / 360 + np.arcsin(ctf.amplitude_contrast) / (2 * np.pi)
     terms[:, _SCALE] = ctf.scale
     terms[:, _DECAY] = ctf.bfactor_angstroms2 / (4 * box_angstroms**2)
+    terms[:, _PER_DEFOCUS] = turns_per_defocus
     return terms
+
+
+def refocused(terms: Real, angstroms: Real) -> Real:
+    changed = terms.copy()
+    changed[:, [_XX, _YY]] += (terms[:, _PER_DEFOCUS] * angstroms)[:, None]
+    return changed
 
 
 @per_sample
@@ -40,18 +49,18 @@ def _oscillation(terms: Real, kx: f32, ky: f32, extra_turns: f32) -> f32:
     return terms[_SCALE] * sin_turns(defocus + terms[_QUARTIC] * k2 * k2 + terms[_CONSTANT] + extra_turns)
 
 
-@kernel
+@portable
 def _oscillations(terms: Real, kx: Real, ky: Real, extra_turns: Real, values: Real) -> None:
-    for image in range(len(terms)):
+    for image in tasks(0, len(terms)):
         own, row = terms[image], values[image]
-        for pixel in range(len(kx)):
+        for pixel in samples(len(kx)):
             row[pixel] = _oscillation(own, kx[pixel], ky[pixel], extra_turns[pixel])
 
 
 def ctf_values(terms: Real, plane: Plane, extra_turns: Real | None = None) -> Real:
-    """(images, 7) -> (images, pixels). `extra_turns` is added to each pixel's phase."""
-    values = np.empty((len(terms), len(plane)), np.float32)
+    """(images, 8) -> (images, pixels), on the same device. `extra_turns` is added to each pixel's phase."""
+    values = np.empty((len(terms), len(plane)), np.float32, like=terms)
     _oscillations(terms, plane.kx, plane.ky, np.zeros_like(plane.kx) if extra_turns is None else extra_turns, values)
     if terms[:, _DECAY].any():
-        values *= np.exp(-terms[:, _DECAY, None] * (plane.kx**2 + plane.ky**2))
+        values *= np.exp(-terms[:, _DECAY, None] * np.asarray(plane.kx**2 + plane.ky**2, like=terms))
     return values

@@ -6,9 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 
-from frazil.compute.threads import free_cores
 from frazil.data import Complex, Real
 from frazil.imaging.plane import Plane
+
+# The kernels number a grid's voxels in 32 bits.
+_LARGEST_PADDED = 1600
+
+Layout = tuple[tuple[int, int, int], np.float32]
+"""What a kernel needs to know of a grid: its shape and its oversampling."""
 
 
 def fast_even_size(at_least: float) -> int:
@@ -35,7 +40,7 @@ class Grid:
 
     @classmethod
     def of(cls, size: int, oversampling: float = 2.0, flat: bool = False) -> "Grid":
-        return cls(size, fast_even_size(size * oversampling), flat)
+        return cls(size, min(fast_even_size(size * oversampling), _LARGEST_PADDED), flat)
 
     @property
     def oversampling(self) -> float:
@@ -44,6 +49,10 @@ class Grid:
     @property
     def shape(self) -> tuple[int, int, int]:
         return 2 if self.flat else self.padded + 1, self.padded + 1, self.padded // 2 + 1
+
+    @property
+    def layout(self) -> Layout:
+        return self.shape, np.float32(self.oversampling)
 
     def check_holds(self, plane: Plane) -> None:
         """The kernels do not check their indices."""
@@ -54,8 +63,8 @@ class Grid:
     def _full_axes(self) -> tuple[int, ...]:
         return (1,) if self.flat else (1, 0)
 
-    def _correction(self, interpolations: tuple[float, float, float]) -> Real:
-        """What a map is multiplied by on its way to or from the grid.
+    def _corrected(self, values: Real, interpolations: tuple[float, float, float]) -> Real:
+        """A map on its way to or from the grid.
 
         Each linear interpolation along an axis (z, y, x) fades the map by sinc², which this undoes.
         The alternating signs move zero frequency to the middle of z and y.
@@ -64,28 +73,30 @@ class Grid:
         z, y, x = (np.sinc(offsets / self.padded) ** (-2 * count) for count in interpolations)
         signs = 1 - 2 * (offsets % 2)
         z = np.ones(1) if self.flat else z * signs
-        return z[:, None, None].astype(np.float32) * np.outer(y * signs, x).astype(np.float32)
+        result = values * np.asarray(np.outer(y * signs, x), np.float32, like=values)
+        result *= np.asarray(z[:, None, None], np.float32, like=values)
+        return result
 
     def transform(self, values: Real, out: Complex) -> None:
         """Fill `out` from a map. Axes are padded one at a time, which spares the transforms of empty rows."""
-        spectrum = fft.rfft(self._pad(values * self._correction((1, 1, 1)), 2), workers=free_cores())
+        spectrum = fft.rfft(self._pad(self._corrected(values, (1, 1, 1)), 2))
         for axis in self._full_axes:
-            spectrum = fft.fft(self._pad(spectrum, axis), axis=axis, overwrite_x=True, workers=free_cores())
+            spectrum = fft.fft(self._pad(spectrum, axis), axis=axis, overwrite_x=True)
         out[:-1, :-1] = spectrum
         out[:-1, -1] = spectrum[:, 0]
         out[-1] = 0 if self.flat else out[0]
 
     def inverse(self, spectrum: Complex, interpolations: tuple[float, float, float]) -> Real:
         """The map of a spectrum that lacks the grid's last plane and last row. The spectrum is overwritten."""
-        middle = (np.arange(self.size) - self.size // 2) % self.padded
+        middle = (np.arange(self.size, like=spectrum) - self.size // 2) % self.padded
         for axis in self._full_axes[::-1]:
-            spectrum = fft.ifft(spectrum, axis=axis, overwrite_x=True, workers=free_cores()).take(middle, axis)
-        values = fft.irfft(spectrum, self.padded, workers=free_cores()).take(middle, 2)
-        return values * self._correction(interpolations)
+            spectrum = fft.ifft(spectrum, axis=axis, overwrite_x=True).take(middle, axis)
+        values = fft.irfft(spectrum, self.padded).take(middle, 2)
+        return self._corrected(values, interpolations)
 
     def _pad(self, array: np.ndarray, axis: int) -> np.ndarray:
         """Pad with zeros, and roll the centre to index 0."""
-        padded = np.zeros((*array.shape[:axis], self.padded, *array.shape[axis + 1 :]), array.dtype)
+        padded = np.zeros((*array.shape[:axis], self.padded, *array.shape[axis + 1 :]), array.dtype, like=array)
         source, target, centre = np.moveaxis(array, axis, 0), np.moveaxis(padded, axis, 0), self.size // 2
         target[: self.size - centre] = source[centre:]
         target[self.padded - centre :] = source[:centre]

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from frazil.compute.device import to_host
 from frazil.data import Complex, CtfState, Particles, Real
-from frazil.imaging.aberrations import odd_phase, zernike_phase
+from frazil.imaging.aberrations import coma_per_mrad, odd_phase, zernike_phase
 from frazil.imaging.ctf import ctf_values
 from frazil.imaging.plane import Plane, full_plane
 
@@ -18,13 +19,15 @@ class Instrument:
     """Magnification, another grid and odd aberrations are undone as images are read. The rest is in the transfer.
 
     The arrays have a value for each pixel of the job's plane, and are None where they would change nothing.
-    `radians` is (2, pixels): the frequency (x, y) of the stored image that holds that pixel.
+    `radians` is (2, pixels): the frequency (x, y) of the stored image that holds that pixel. `coma` is
+    `coma_per_mrad` for frequencies in cycles per box.
     """
 
     ctf_state: CtfState = "plain"
     radians: Real | None = None
     factors: Complex | None = None
     even_turns: Real | None = None
+    coma: float = 0.0
 
     @classmethod
     def of(cls, particles: Particles, row: int) -> "Instrument":
@@ -37,35 +40,46 @@ class Instrument:
         )
         if not on_grid:
             factors *= (np.abs(radians) < np.pi).all(axis=0) * (optics.pixel_angstroms / particles.pixel_angstroms) ** 2
+        coma = 0.0
         if particles.ctf is not None:
             microscope = particles.ctf.kilovolts[row], particles.ctf.spherical_aberration_mm[row]
             factors *= np.exp(-1j * odd_phase(optics, *microscope, sx, sy))
+            coma = coma_per_mrad(*microscope) / (particles.box * particles.pixel_angstroms) ** 3
         even_turns = (zernike_phase(optics.even_zernike, False, sx, sy) / (-2 * np.pi)).astype(np.float32)
         return cls(
             optics.ctf_state,
             None if on_grid else radians,
             None if (factors == 1).all() else factors.astype(np.complex64),
             even_turns if even_turns.any() and particles.ctf is not None else None,
+            coma,
         )
 
+    def tilt_phases(self, plane: Plane) -> Real:
+        """The radians that a further mrad of beam tilt along x and along y would add, (2, pixels)."""
+        return self.coma * (plane.kx**2 + plane.ky**2) * np.stack([plane.kx, plane.ky], dtype=float)
+
     def transform(self, images: Real, ctf_terms: Real, plane: Plane) -> Complex:
-        """(images, y, x) -> (images, pixels) on the job's whole plane."""
-        spectra = plane.transform(images) if self.radians is None else self._resampled(images, plane)
+        """(images, y, x) -> (images, pixels) on the job's plane, and on the images' device."""
+        if self.radians is None:
+            spectra = plane.transform(images)
+        else:
+            spectra = np.asarray(self._resampled(to_host(images), plane), like=images)
         if self.factors is not None:
-            spectra *= self.factors
+            spectra *= np.asarray(self.factors[: len(plane)], like=spectra)
         if self.ctf_state == "premultiplied":
-            spectra /= self._noise_gain(ctf_values(ctf_terms, plane, self.even_turns))
+            spectra /= self._noise_gain(ctf_values(np.asarray(ctf_terms, like=spectra), plane, self.even_turns))
         return spectra
 
     def _resampled(self, images: Real, plane: Plane) -> Complex:
         import finufft
 
         assert self.radians is not None
+        radians = self.radians[:, : len(plane)]
         # What lies outside the job's box would wrap around into it.
-        box, cycles_per_pixel = images.shape[-1], self.radians[0, (plane.kx == 1) & (plane.ky == 0)][0] / (2 * np.pi)
+        box, cycles_per_pixel = images.shape[-1], radians[0, (plane.kx == 1) & (plane.ky == 0)][0] / (2 * np.pi)
         if (margin := box // 2 - int(np.ceil(0.51 / cycles_per_pixel))) > 0:
             images = images[:, margin:-margin, margin:-margin]
-        x, y = np.clip(self.radians, -np.pi, np.pi).astype(np.float32)
+        x, y = np.clip(radians, -np.pi, np.pi).astype(np.float32)
         return finufft.nufft2d2(y, x, images.astype(np.complex64), isign=-1, eps=1e-4, nthreads=1)
 
     @staticmethod
@@ -80,5 +94,5 @@ class Instrument:
         elif self.ctf_state == "premultiplied":
             ctf *= ctf / self._noise_gain(ctf)
         if self.radians is not None and self.factors is not None:
-            ctf *= self.factors[: len(plane)] != 0
+            ctf *= np.asarray(self.factors[: len(plane)] != 0, like=ctf)
         return ctf

@@ -10,12 +10,9 @@ _SAMPLES_FOR_OWN_NOISE = 100
 _SCALE_DEVIATION = 0.2
 
 
-def _power_sums(spectra: Spectra, rows: Index) -> tuple[Real, Real]:
-    """Each group's sum of |x|² per shell, and the number of terms in it."""
-    groups, sizes = spectra.groups[rows], spectra.plane.shell_sizes
-    sums = np.zeros((spectra.groups.max() + 1, len(sizes)))
-    np.add.at(sums, groups, spectra.power[rows] * sizes)
-    return sums, np.outer(np.bincount(groups, minlength=len(sums)), sizes)
+def _samples(spectra: Spectra, rows: Index | slice) -> Real:
+    """The number of pixels in each group and shell."""
+    return np.outer(np.bincount(spectra.groups[rows], minlength=len(spectra.group_power)), spectra.plane.shell_sizes)
 
 
 def _pooled_noise(sums: Real, samples: Real, otherwise: Real | float) -> Real:
@@ -31,20 +28,19 @@ def _pooled_noise(sums: Real, samples: Real, otherwise: Real | float) -> Real:
 
 def initial_noise(spectra: Spectra) -> Real:
     """Before there is a map, all of an image's power counts as noise."""
-    return _pooled_noise(*_power_sums(spectra, np.arange(len(spectra))), otherwise=1.0)
+    return _pooled_noise(spectra.group_power, _samples(spectra, slice(None)), otherwise=1.0)
 
 
-def residual_noise(spectra: Spectra, rows: Index, noise_power: Real, cross: Real, power: Real) -> Real:
+def residual_noise(spectra: Spectra, rows: Index, noise_power: Real, seen: Real, cross: Real, power: Real) -> Real:
     """The mean squared residual, from |x - p|² = |x|² - 2 Re(x̄p) + |p|².
 
-    `cross` and `power` are (groups, shells): sums over `rows`, whitened by `noise_power`.
+    Those three are (groups, shells): sums over `rows`, whitened by `noise_power`. Past them all power is noise.
     """
-    sums, samples = _power_sums(spectra, rows)
-    fitted = cross.shape[1]
-    explained = (2 * cross - power) * noise_power[:, :fitted] / 2
-    explained[:, 0] *= 2
+    sums, samples, fitted = spectra.group_power.copy(), _samples(spectra, slice(None)), cross.shape[1]
     # Even exact images differ from the prediction by its own errors.
-    sums[:, :fitted] = np.maximum(sums[:, :fitted] - explained, 0.02 * sums[:, :fitted])
+    sums[:, :fitted] = np.maximum(seen - 2 * cross + power, 0.02 * seen) * noise_power[:, :fitted] / 2
+    sums[:, 0] *= 2
+    samples[:, :fitted] = _samples(spectra, rows)[:, :fitted]
     return _pooled_noise(sums, samples, noise_power)
 
 

@@ -18,6 +18,13 @@ POSE = np.dtype(
     ]
 )
 PoseArray = np.ndarray
+PoseColumns = tuple[Index, Index, Real, Real, Real]
+
+
+def columns(poses: PoseArray) -> PoseColumns:
+    """Each field as an array of its own, since a GPU's arrays have no fields."""
+    image, class_index, rotation, shift, weight = (poses[name].copy() for name in POSE.names or ())
+    return image, class_index, rotation, shift, weight
 
 
 def pose_array(rotations: Real, shifts_boxes: Real | float = 0.0, classes: Index | int = 0) -> PoseArray:

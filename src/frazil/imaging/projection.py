@@ -5,28 +5,30 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import float32 as f32
 
-from frazil.compute.jit import kernel, per_sample, stack_array
+from frazil.compute.device import to_host
+from frazil.compute.jit import accumulate, blocks, per_sample, portable, stack_array, tasks
 from frazil.compute.threads import parallel_map
 from frazil.data import Complex, Index, Real
-from frazil.imaging.grid import Grid
+from frazil.imaging.grid import Grid, Layout
 from frazil.imaging.observations import Observations
-from frazil.imaging.plane import Plane
-from frazil.imaging.poses import PoseArray
+from frazil.imaging.plane import Frequencies, Plane, add_by_shell
+from frazil.imaging.poses import PoseArray, PoseColumns, columns
 from frazil.imaging.trilinear import BLOCK, PAIRED_BLOCK, Axes, gather_block, interpolate, scaled_axes
 from frazil.imaging.waves import centred
 
 _TWO_PI = f32(2 * np.pi)
 
 
-@kernel
-def _project(volumes: Complex, oversampling: f32, poses: PoseArray, kx: Real, ky: Real, slices: Real) -> None:
-    fractions, corners = stack_array(4, BLOCK, f32), stack_array(8, PAIRED_BLOCK, f32)
-    for number in range(len(poses)):
-        volume, axes = volumes[poses[number].class_index], scaled_axes(poses[number].rotation, oversampling)
-        for start in range(0, len(kx), BLOCK):
-            block_kx, out = kx[start : start + BLOCK], slices[number, 2 * start :]
-            gather_block(volume, axes, block_kx, ky[start:], fractions, corners)
-            for sample in range(len(block_kx)):
+@portable
+def _project(volumes: Real, layout: Layout, poses: PoseColumns, kx: Real, ky: Real, slices: Real) -> None:
+    (shape, oversampling), (_, classes, rotations, _, _) = layout, poses
+    fractions, corners = stack_array((4, BLOCK), f32), stack_array((8, PAIRED_BLOCK), f32)
+    for number in tasks(0, len(classes)):
+        volume, axes = volumes[classes[number]], scaled_axes(rotations[number], oversampling)
+        for start in blocks(0, len(kx), BLOCK):
+            count, out = min(len(kx) - start, BLOCK), slices[number, 2 * start :]
+            gather_block(volume, shape, axes, kx[start:], ky[start:], count, fractions, corners)
+            for sample in range(count):
                 out[2 * sample] = interpolate(corners, fractions, sample, 0)[0]
                 out[2 * sample + 1] = interpolate(corners, fractions, sample, 1)[0]
 
@@ -41,44 +43,51 @@ def _by_rotation(axes: Axes, kx: f32, ky: f32, dx: f32, dy: f32, dz: f32) -> tup
 
 
 @per_sample
-def _add_products(rows: Real, count: int, products: Real) -> None:
-    """Add the upper triangle of the Gram matrix of the first `count` columns of six rows."""
-    for first in range(5):
-        p0 = p1 = p2 = p3 = p4 = p5 = f32(0)
-        row = rows[first]
-        for at in range(count):
-            p0 += row[at] * rows[0, at]
-            p1 += row[at] * rows[1, at]
-            p2 += row[at] * rows[2, at]
-            p3 += row[at] * rows[3, at]
-            p4 += row[at] * rows[4, at]
-            p5 += row[at] * rows[5, at]
-        for second, product in enumerate((p0, p1, p2, p3, p4, p5)):
-            products[first, second] += product
+def _add_tilt_products(rows: Real, count: int, products: Real) -> None:
+    """Rows 0 and 1 of the upper triangle of the Gram matrix of the first `count` columns of six rows."""
+    a0 = a1 = a2 = a3 = a4 = a5 = b1 = b2 = b3 = b4 = b5 = f32(0)
+    for at in range(count):
+        a, b, c, d, e, f = rows[0, at], rows[1, at], rows[2, at], rows[3, at], rows[4, at], rows[5, at]
+        a0, a1, a2, a3, a4, a5 = a0 + a * a, a1 + a * b, a2 + a * c, a3 + a * d, a4 + a * e, a5 + a * f
+        b1, b2, b3, b4, b5 = b1 + b * b, b2 + b * c, b3 + b * d, b4 + b * e, b5 + b * f
+    for place, product in enumerate((a0, a1, a2, a3, a4, a5, f32(0), b1, b2, b3, b4, b5)):
+        products[place] += product
 
 
-@kernel
+@per_sample
+def _add_in_plane_products(rows: Real, count: int, products: Real) -> None:
+    """Its rows 2 to 4."""
+    c2 = c3 = c4 = c5 = d3 = d4 = d5 = e4 = e5 = zero = f32(0)
+    for at in range(count):
+        c, d, e, f = rows[2, at], rows[3, at], rows[4, at], rows[5, at]
+        c2, c3, c4, c5 = c2 + c * c, c3 + c * d, c4 + c * e, c5 + c * f
+        d3, d4, d5, e4, e5 = d3 + d * d, d4 + d * e, d5 + d * f, e4 + e * e, e5 + e * f
+    for place, product in enumerate((c2, c3, c4, c5, zero, zero, zero, d3, d4, d5, zero, zero, zero, zero, e4, e5)):
+        products[14 + place] += product
+
+
+@portable
 def _compare(
-    volumes: Complex,
-    oversampling: f32,
-    poses: PoseArray,
-    frequencies: tuple[Real, Real, Index],
+    volumes: Real,
+    layout: Layout,
+    poses: PoseColumns,
+    frequencies: Frequencies,
     observations: tuple[Complex, Real],
-    sums: tuple[Real, Real, Real],
+    sums: tuple[Real, Real],
 ) -> None:
-    (kx, ky, shell_edges), (spectra, transfer), (terms, shell_sums, products) = frequencies, observations, sums
-    fractions, corners = stack_array(4, BLOCK, f32), stack_array(8, PAIRED_BLOCK, f32)
-    rows = stack_array(7, PAIRED_BLOCK, f32)
-    for number in range(len(poses)):
-        pose = poses[number]
-        volume, axes = volumes[pose.class_index], scaled_axes(pose.rotation, oversampling)
-        shift_x, shift_y = pose.shift[0], pose.shift[1]
-        for start in range(0, len(kx), BLOCK):
-            xs, ys = kx[start : start + BLOCK], ky[start:]
-            seen, gains = spectra[pose.image, start:], transfer[pose.image, start:]
-            cross, power = terms[0, start:], terms[1, start:]
-            gather_block(volume, axes, xs, ys, fractions, corners)
-            count = min(len(xs), BLOCK)
+    (shape, oversampling), (images, classes, rotations, shifts, _) = layout, poses
+    (kx, ky, shells, edges), (spectra, transfer), (shell_sums, products) = frequencies, observations, sums
+    fractions, corners = stack_array((4, BLOCK), f32), stack_array((8, PAIRED_BLOCK), f32)
+    rows, terms, own = stack_array((7, PAIRED_BLOCK), f32), stack_array((2, BLOCK), f32), stack_array((1, 30), f32)[0]
+    for number in tasks(0, len(images)):
+        volume, axes = volumes[classes[number]], scaled_axes(rotations[number], oversampling)
+        image, shift_x, shift_y = images[number], shifts[number, 0], shifts[number, 1]
+        for place in range(30):
+            own[place] = 0
+        for start in blocks(0, len(kx), BLOCK):
+            xs, ys, count = kx[start:], ky[start:], min(len(kx) - start, BLOCK)
+            seen, gains = spectra[image, start:], transfer[image, start:]
+            gather_block(volume, shape, axes, xs, ys, count, fractions, corners)
             for j in range(count):
                 x, y, gain, at = gains[j] * xs[j], gains[j] * ys[j], gains[j], 2 * j
                 re, dx, dy, dz = interpolate(corners, fractions, j, 0)
@@ -93,14 +102,13 @@ def _compare(
                 rows[3, at], rows[3, at + 1] = -_TWO_PI * x * im, _TWO_PI * x * re
                 rows[4, at], rows[4, at + 1] = -_TWO_PI * y * im, _TWO_PI * y * re
                 rows[5, at], rows[5, at + 1] = seen_re - re, seen_im - im
-                cross[j], power[j] = seen_re * re + seen_im * im, re * re + im * im
-            _add_products(rows, 2 * len(xs), products[number])
-        for term in range(2):
-            for shell in range(len(shell_edges) - 1):
-                ring, total = terms[term, shell_edges[shell] : shell_edges[shell + 1]], f32(0)
-                for j in range(len(ring)):
-                    total += ring[j]
-                shell_sums[term, number, shell] = total
+                terms[0, j], terms[1, j] = seen_re * re + seen_im * im, re * re + im * im
+            _add_tilt_products(rows, 2 * count, own)
+            _add_in_plane_products(rows, 2 * count, own)
+            for term in range(2):
+                add_by_shell(terms[term], start, count, shells, edges, shell_sums[term, number])
+        for place in range(30):
+            accumulate(products[number], place, own[place])
 
 
 @dataclass(frozen=True)
@@ -122,13 +130,17 @@ class Comparison:
         return (self.cross - self.power / 2).sum(axis=1, dtype=np.float64)
 
 
+_MIRRORED: Index = np.minimum.outer(range(5), range(5)) * 6 + np.maximum.outer(range(5), range(5))
+
+
 class Projector:
-    """The transforms of one or more maps, (classes, z, y, x), ready to be sliced."""
+    """The transforms of one or more maps, (classes, z, y, x), ready to be sliced on the device that holds them."""
 
     def __init__(self, maps: Real, oversampling: float = 2.0) -> None:
         self.grid = Grid.of(maps.shape[-1], oversampling, flat=maps.shape[1] == 1)
-        self.volumes = np.empty((len(maps), *self.grid.shape), np.complex64)
+        self.volumes = np.empty((len(maps), *self.grid.shape), np.complex64, like=maps)
         parallel_map(lambda index: self.grid.transform(maps[index], self.volumes[index]), range(len(maps)))
+        self._floats = self.volumes.reshape(len(maps), -1).view(f32)
 
     def __len__(self) -> int:
         return len(self.volumes)
@@ -136,16 +148,16 @@ class Projector:
     def slices(self, poses: PoseArray, plane: Plane) -> Complex:
         """The transforms of centred projections, (poses, pixels)."""
         self.grid.check_holds(plane)
-        slices = np.empty((len(poses), len(plane)), np.complex64)
-        _project(self.volumes, f32(self.grid.oversampling), poses, plane.kx, plane.ky, slices.view(f32))
+        slices = np.empty((len(poses), len(plane)), np.complex64, like=self.volumes)
+        _project(self._floats, self.grid.layout, columns(poses), plane.kx, plane.ky, slices.view(f32))
         return slices
 
     def compare(self, poses: PoseArray, images: Observations, plane: Plane) -> Comparison:
-        """`plane` may stop short of the images' own."""
+        """`plane` may stop short of the images' own. The result is on the host."""
         self.grid.check_holds(plane)
-        shell_sums = np.empty((2, len(poses), plane.last_shell + 1), f32)
-        products = np.zeros((len(poses), 5, 6))
-        frequencies, observations = (plane.kx, plane.ky, plane.shell_edges), (images.spectra, images.transfer)
-        sums = np.empty((2, len(plane)), f32), shell_sums, products
-        _compare(self.volumes, f32(self.grid.oversampling), poses, frequencies, observations, sums)
-        return Comparison(shell_sums[0], shell_sums[1], products[:, :, 5], products[:, :, :5])
+        shapes = (2, len(poses), plane.last_shell + 1), (len(poses), 30)
+        first, second = (np.zeros(shape, f32, like=self.volumes) for shape in shapes)
+        observations = images.spectra, images.transfer
+        _compare(self._floats, self.grid.layout, columns(poses), plane.frequencies, observations, (first, second))
+        (cross, power), products = to_host(first), to_host(second).astype(float)
+        return Comparison(cross, power, products[:, 5::6].copy(), products.take(_MIRRORED, axis=1))

@@ -1,15 +1,18 @@
 """One look at every image before the work: which are unusable, which are copies, and whether they are normalised."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from frazil.compute import device, ranks
 from frazil.compute.jit import kernel
-from frazil.compute.progress import stage, task
-from frazil.compute.threads import core_count, parallel_map, runs
+from frazil.compute.passes import visit
+from frazil.compute.progress import stage
+from frazil.compute.threads import core_count, in_background, runs
 from frazil.data import ImageSource, Index, Particles, Real
 from frazil.data.links import linked_sets
 
@@ -20,18 +23,16 @@ _FEWEST_FOR_OWN_LEVEL = 8
 _MEAN, _SLOPE_X, _SLOPE_Y, _RIM_DEVIATION, _DEVIATION, _FINGERPRINT = range(6)
 
 
-def for_each_batch(label: str, particles: Particles, kinds: Index, work: Callable[[Index, Real], None]) -> None:
-    """Call `work(rows, images)` on all particles, in threads. A batch is of one kind, so of one size."""
-    order = np.argsort(kinds, kind="stable")
-    batches = [
-        rows[run]
-        for rows in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1)
-        for run in runs(len(rows), _PIXELS_PER_READ // particles.optics[particles.optics_index[rows[0]]].box ** 2)
-    ]
-    with task(label, len(particles)) as advance:
-        for some in runs(len(batches), 8 * core_count()):
-            parallel_map(lambda rows: work(rows, particles.images.read(rows)), batches[some])
-            advance(sum(map(len, batches[some])))
+def batches_of_one_kind(kinds: Index, boxes: Sequence[int]) -> list[Index]:
+    """Rows to read together. Images of kind k are `boxes[k]` wide."""
+    members = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+    most_pixels = device.enlarged(_PIXELS_PER_READ)
+    return [rows[run] for rows in members for run in runs(len(rows), most_pixels // boxes[kinds[rows[0]]] ** 2)]
+
+
+def sources_by_rank(particles: Particles) -> Any:
+    owners = ranks.owners(np.arange(len(particles)), len(particles))
+    return ranks.PerRank(particles.images.take(np.flatnonzero(owners == rank)) for rank in range(ranks.rank_count()))
 
 
 @cache
@@ -116,17 +117,27 @@ def _need_normalising(figures: Real) -> bool:
     return bool(uneven or offset or abs(np.median(levels)) > np.log(3))
 
 
+@ranks.on_every_rank
+def _measure_all(source: ImageSource, boxes: Index) -> Real:
+    def start_reading(rows: Index) -> Callable[[], Real]:
+        return in_background(lambda: source.read(rows))
+
+    def measure(rows: Index, wait: Callable[[], Real]) -> None:
+        images, some = wait(), np.empty((len(rows), 6))
+        ramps, rim = _ramps(images.shape[-1])
+        _measure(images.reshape(len(rows), -1), ramps, rim, float(rim.sum()), some)
+        figures[rows] = some
+
+    widths, kinds = np.unique(boxes[ranks.own_rows(len(boxes))], return_inverse=True)
+    figures, batches = np.empty((len(kinds), 6)), batches_of_one_kind(kinds, widths.tolist())
+    list(visit("Checking images", batches, start_reading, measure, 4 * core_count()))
+    return np.concatenate(ranks.gathered(figures) or [figures])
+
+
 @stage("screening")
 def screen(particles: Particles) -> Screening:
-    figures = np.empty((len(particles), 6))
-
-    def measure(rows: Index, images: Real) -> None:
-        (ramps, rim), own = _ramps(images.shape[-1]), np.empty((len(rows), 6))
-        _measure(images.reshape(len(rows), -1), ramps, rim, float(rim.sum()), own)
-        figures[rows] = own
-
     boxes = np.array([optics.box for optics in particles.optics])[particles.optics_index]
-    for_each_batch("Checking images", particles, boxes, measure)
+    figures = _measure_all(sources_by_rank(particles), boxes)
     reasons = np.full(len(particles), "", object)
     reasons[figures[:, _DEVIATION] == 0] = "blank"
     reasons[~np.isfinite(figures).all(axis=1)] = "NaN_or_infinite_pixels"

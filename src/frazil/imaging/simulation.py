@@ -60,7 +60,7 @@ def simulate_images(
     terms = ctf_terms(truth.ctf, count, box_angstroms)
 
     def clean(rows: slice) -> Real:
-        spectra: Complex = projector.slices(poses[rows], plane) * plane.shift_factors(-poses["shift"][rows])
+        spectra: Complex = plane.shifted(projector.slices(poses[rows], plane), -poses["shift"][rows])
         return plane.images(spectra * ctf_values(terms[rows], plane))
 
     gain = np.sqrt(snr / clean(slice(None, None, 1 + count // 200)).var()) if np.isfinite(snr) else 1

@@ -1,41 +1,42 @@
-"""A particle set, read once and held as Fourier transforms."""
+"""A particle set as Fourier transforms, each held by one rank."""
 
-import logging
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
-from frazil.compute.progress import stage
-from frazil.data import Index, Particles, Real
-from frazil.imaging.ctf import ctf_terms
+from frazil.compute import device, ranks
+from frazil.compute.passes import visit
+from frazil.data import Complex, Index, Real
+from frazil.imaging.corrections import Corrections
+from frazil.imaging.ctf import refocused
 from frazil.imaging.instrument import Instrument
-from frazil.imaging.observations import Observations, observe
-from frazil.imaging.plane import Plane, full_plane
-from frazil.imaging.screening import for_each_batch
-from frazil.imaging.store import Store, new_store
+from frazil.imaging.observations import Observations, observe, whitening
+from frazil.imaging.plane import Plane
+from frazil.imaging.store import Allowance, Pending, Store
 
-_CONTRAST_SHELLS, _FEWEST_FOR_OWN_SIGN = 6, 20
-
-log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class Spectra:
-    """`store` holds (particles, pixels) on `plane`, and `power` is their mean square, (particles, shells).
+@dataclass(frozen=True, eq=False)
+class Spectra(ranks.Resident):
+    """`store` holds this rank's particles on `plane`, from `first_row` on. All else covers the particles of all ranks.
 
-    `signs` are -1 for dark particles.
+    `group_power` is each group's sum of |x|², (groups, shells), on the first rank. `signs` are -1 for dark particles.
     """
 
     plane: Plane
     pixel_angstroms: float
     store: Store
-    power: Real
+    first_row: int
+    group_power: Real
     ctf_terms: Real
     groups: Index
     instruments: list[Instrument]
     instrument_index: Index
-    signs: Real | None = None
+    signs: Real
+    allowance: Allowance
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -44,62 +45,77 @@ class Spectra:
     def box_angstroms(self) -> float:
         return self.plane.box * self.pixel_angstroms
 
-    def observe(self, rows: Index, last_shell: int, noise_power: Real, scales: Real) -> Observations:
+    def owners(self, rows: Index) -> Index:
+        return ranks.owners(rows, len(self))
+
+    def fetch(self, rows: Index, last_shell: int) -> Pending:
+        pixels = len(self.plane.up_to(last_shell))
+        if (self.owners(rows) == ranks.rank()).all():
+            return self.store.fetch(rows - self.first_row, pixels)
+        return lambda: (device.put(_from_their_owners(self, rows, pixels)), np.arange(len(rows)))
+
+    def visit(
+        self, label: str, batches: Sequence[Any], last_shell: int, work: Callable[[Any, Pending], Result]
+    ) -> Iterator[list[Result]]:
+        """Go through batches of this rank's `rows`. `work` gives its second argument to `observe`."""
+        return visit(
+            label, batches, lambda batch: self.fetch(batch.rows, last_shell), work, self.allowance.batches_at_once
+        )
+
+    def ctf(self, rows: Index, plane: Plane, more_defocus_angstroms: Real | float = 0.0) -> Real:
+        kinds = self.instrument_index[rows]
+        # Images that were multiplied by a CTF, or by its sign, have its defocus built in.
+        plain = np.array([instrument.ctf_state == "plain" for instrument in self.instruments])[kinds]
+        terms = device.put(refocused(self.ctf_terms[rows], more_defocus_angstroms * plain))
+        if (kinds == kinds[0]).all():
+            return self.instruments[kinds[0]].transfer(terms, plane)
+        ctf = device.empty((len(rows), len(plane)), np.float32)
+        for kind in np.unique(kinds):
+            members = np.flatnonzero(kinds == kind)
+            ctf[members] = self.instruments[kind].transfer(terms[members], plane)
+        return ctf
+
+    def observe(
+        self,
+        rows: Index,
+        last_shell: int,
+        noise_power: Real,
+        scales: Real,
+        fetched: Pending | None = None,
+        corrections: Corrections | None = None,
+    ) -> Observations:
         """Some particles up to a shell, given each group's noise (groups, shells) and scale."""
         plane, groups = self.plane.up_to(last_shell), self.groups[rows]
-        kinds, ctf = self.instrument_index[rows], np.empty((len(rows), len(plane)), np.float32)
-        if (kinds == kinds[0]).all():
-            ctf = self.instruments[kinds[0]].transfer(self.ctf_terms[rows], plane)
-        else:
-            for kind in np.unique(kinds):
-                ctf[kinds == kind] = self.instruments[kind].transfer(self.ctf_terms[rows[kinds == kind]], plane)
-        signs = np.ones(len(rows)) if self.signs is None else self.signs[rows]
-        return observe(*self.store.get(rows, len(plane)), signs, plane, ctf, noise_power[groups], scales[groups])
+        ctf = self.ctf(rows, plane, corrections.defocus_angstroms[rows] if corrections else 0)
+        stored = (fetched or self.fetch(rows, last_shell))()
+        images = observe(*stored, self.signs[rows], plane, ctf, noise_power[groups], scales[groups])
+        if corrections and corrections.tilts_mrad.any():
+            kinds, places = np.unique(self.instrument_index[rows], return_inverse=True)
+            phases = [corrections.tilts_mrad[kind] @ self.instruments[kind].tilt_phases(plane) for kind in kinds]
+            images.spectra[:] *= device.put(np.exp(np.multiply(phases, -1j, dtype=np.complex64)))[places]
+        return images
+
+    def gains(self, rows: Index, plane: Plane, noise_power: Real, scales: Real) -> Real:
+        """The transfer over the CTF, (rows, shells)."""
+        groups = self.groups[rows]
+        return whitening(noise_power[groups, : plane.last_shell + 1]) * scales[groups, None]
+
+    def transfer_power(self, rows: Index, last_shell: int, noise_power: Real, scales: Real) -> Real:
+        """The mean of transfer² in each shell, for which no image has to be read."""
+        plane = self.plane.up_to(last_shell)
+        powers = self.gains(rows, plane, noise_power, scales) ** 2 * plane.power(self.ctf(rows, plane))
+        return powers.mean(axis=0) / plane.shell_sizes
 
 
-def _contrast(spectra: Spectra, rows: Index) -> float:
-    """How far the mean image, blurred and with its phases flipped, stands out of its noise. Negative if it is dark."""
-    plane, groups, rows = spectra.plane, spectra.groups.max() + 1, rows[:: 1 + len(rows) // 20_000]
-    last_shell = min(_CONTRAST_SHELLS, plane.last_shell)
-    images = spectra.observe(rows, last_shell, np.full((groups, last_shell + 1), 2.0), np.ones(groups))
-    coarse = images.plane
-    blurred = images.spectra * np.sign(images.transfer) * np.exp(-2 * (coarse.shells / _CONTRAST_SHELLS) ** 2)
-    # The mean with alternating signs holds the same noise and no signal.
-    signs = np.resize([1, -1], len(rows) // 2 * 2)
-    mean, noise = coarse.images(np.stack([blurred.mean(axis=0), signs @ blurred[: len(signs)] / len(rows)]))
-    offsets = np.arange(plane.box) - plane.box // 2
-    inside = np.hypot(offsets[:, None], offsets) < 0.42 * plane.box
-    contrast = (mean - np.median(mean[~inside]))[inside].astype(float)
-    # Cubing lets the particle outweigh the wide, faint halo that the CTF puts around it.
-    return float(np.sign((contrast**3).sum()) * contrast.std() / (noise[inside].std() + 1e-30))
-
-
-def _signs(spectra: Spectra) -> Real:
-    """-1 for each dark particle. Merged sets can differ, so an optics group that leaves no doubt decides for itself."""
-    signs = np.full(len(spectra), -1 if _contrast(spectra, np.arange(len(spectra))) < -1.5 else 1)
-    for kind in range(len(spectra.instruments) if len(spectra.instruments) > 1 else 0):
-        rows = np.flatnonzero(spectra.instrument_index == kind)
-        if len(rows) >= _FEWEST_FOR_OWN_SIGN and abs(contrast := _contrast(spectra, rows)) > 2.5:
-            signs[rows] = np.sign(contrast)
-    return signs
-
-
-@stage("read")
-def read_spectra(particles: Particles, scratch: Path | None = None) -> Spectra:
-    plane = full_plane(particles.box)
-    store = new_store(len(particles), len(plane), scratch)
-    power = np.empty((len(particles), plane.last_shell + 1), np.float32)
-    terms = ctf_terms(particles.ctf, len(particles), particles.box * particles.pixel_angstroms)
-    _, firsts, index = np.unique(particles.optics_index, return_index=True, return_inverse=True)
-    instruments = [Instrument.of(particles, row) for row in firsts]
-
-    def read(rows: Index, images: Real) -> None:
-        store.put(rows, spectra := instruments[index[rows[0]]].transform(images, terms[rows], plane))
-        power[rows] = plane.shell_sums(spectra.real**2 + spectra.imag**2) / plane.shell_sizes
-
-    for_each_batch("Reading images", particles, index, read)
-    result = Spectra(plane, particles.pixel_angstroms, store, power, terms, particles.groups, instruments, index)
-    signs = _signs(result)
-    if dark := np.count_nonzero(signs < 0):
-        log.warning("%d particles are dark on a light ground. They were inverted, so that the map is positive.", dark)
-    return replace(result, signs=signs)
+@ranks.on_every_rank
+def _from_their_owners(spectra: Spectra, rows: Index, pixels: int) -> Complex:
+    """For the few images that the first rank looks at between passes."""
+    own = np.flatnonzero(spectra.owners(rows) == ranks.rank())
+    values = np.empty((0, pixels), np.complex64)
+    if len(own):
+        stored, places = spectra.store.fetch(rows[own] - spectra.first_row, pixels)()
+        values = device.to_host(stored[places, :pixels])
+    everything = np.empty((len(rows), pixels), np.complex64)
+    for places, part in ranks.gathered((own, values)):
+        everything[places] = part
+    return everything

@@ -1,71 +1,73 @@
-"""Rows of Fourier coefficients: in memory while they are few, and in a scratch file beyond that."""
+"""The transforms of one rank's images. Pixels are sorted by radius, so a low resolution is the start of each row.
+
+The longest start that fits is kept in the device's memory, and a longer one in a scratch file. What goes beyond both
+is made again from the stacks.
+"""
 
 import os
 import shutil
 import tempfile
-import threading
 import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
-from frazil.data import Complex, Index, InputError
+from frazil.compute import device
+from frazil.compute.ranks import rank_count
+from frazil.compute.threads import in_background
+from frazil.data import Complex, Index
 
-MOST_BYTES_IN_MEMORY = 2**30
+_SHARE_OF_FREE_DISK = 0.8
+
+Pending = Callable[[], tuple[Complex, Index]]
+"""Waits for an array on the device, and the rows of it that begin with the pixels that were asked for."""
 
 
-class Store(Protocol):
-    def put(self, rows: Index, spectra: Complex) -> None: ...
+@dataclass(frozen=True)
+class Allowance:
+    """What a rank may spend on images. `scratch` is the folder for what does not fit in `cache_bytes`."""
 
-    def get(self, rows: Index, pixels: int) -> tuple[Complex, Index]:
-        """An array, and the rows of it that begin with the first `pixels` of these rows."""
+    cache_bytes: int = 2**30
+    batch_pixels: int = 2**19
+    batches_at_once: int = 12
+    scratch: Path | None = None
+    last_shell: int = 2**31
 
 
-class InMemory:
-    def __init__(self, values: Complex) -> None:
-        self._values = values
+class Store:
+    """`remake` starts to read rows from the stacks."""
+
+    def __init__(self, count: int, pixels: int, allowance: Allowance, remake: Callable[[Index], Pending]) -> None:
+        column_bytes = 8 * max(count, 1)
+        self.near_pixels, self.filed_pixels = min(allowance.cache_bytes // column_bytes, pixels), 0
+        self._near, self._remake = device.empty((count, self.near_pixels), np.complex64), remake
+        if self.near_pixels < pixels:
+            # The file has no name, so it goes when the process does, however that ends.
+            self._file = tempfile.TemporaryFile(dir=allowance.scratch)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+            free_bytes = shutil.disk_usage(allowance.scratch or tempfile.gettempdir()).free
+            fitting = min(int(_SHARE_OF_FREE_DISK * free_bytes / rank_count()) // column_bytes, pixels)
+            self.filed_pixels = fitting if fitting > self.near_pixels else 0
 
     def put(self, rows: Index, spectra: Complex) -> None:
-        self._values[rows] = spectra
+        self._near[rows] = spectra[:, : self.near_pixels]
+        if self.filed_pixels:
+            for row, spectrum in zip(rows.tolist(), device.to_host(spectra)[:, : self.filed_pixels], strict=True):
+                if os.pwrite(self._file.fileno(), spectrum.data, row * spectrum.nbytes) != spectrum.nbytes:
+                    raise OSError("the scratch disk is full")
 
-    def get(self, rows: Index, pixels: int) -> tuple[Complex, Index]:
-        return self._values, rows
-
-
-class OnDisk:
-    """The system caches what it has room for. A low resolution reads only the start of each row.
-
-    The file has no name, so it goes when the process does, however that ends.
-    """
-
-    def __init__(self, pixels: int, folder: Path | None) -> None:
-        self._row_bytes, self._turn = 8 * pixels, threading.Lock()
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def put(self, rows: Index, spectra: Complex) -> None:
-        with self._turn:
-            for row, spectrum in zip(rows.tolist(), np.ascontiguousarray(spectra, np.complex64), strict=True):
-                self._file.seek(row * self._row_bytes)
-                self._file.write(spectrum.data)
-            self._file.flush()
-
-    def get(self, rows: Index, pixels: int) -> tuple[Complex, Index]:
+    def _read(self, rows: Index, pixels: int) -> tuple[Complex, Index]:
         spectra = np.empty((len(rows), pixels), np.complex64)
         for row, spectrum in zip(rows.tolist(), spectra.view(np.uint8), strict=True):
-            if os.preadv(self._file.fileno(), [spectrum.data], row * self._row_bytes) != spectrum.nbytes:
+            if os.preadv(self._file.fileno(), [spectrum.data], 8 * row * self.filed_pixels) != spectrum.nbytes:
                 raise OSError("the scratch file of image transforms was cut short")
-        return spectra, np.arange(len(rows))
+        return device.put_aside(spectra), np.arange(len(rows))
 
-
-def new_store(count: int, pixels: int, scratch: Path | None) -> Store:
-    """`scratch` is the folder for the file, if one is needed."""
-    if (needed := 8 * count * pixels) <= MOST_BYTES_IN_MEMORY:
-        return InMemory(np.empty((count, pixels), np.complex64))
-    if needed > (free := shutil.disk_usage(scratch or tempfile.gettempdir()).free):
-        raise InputError(
-            f"These particles need {needed / 2**30:.1f} GiB of scratch space, and {scratch} has {free / 2**30:.1f}. "
-            "Choose a folder on a larger disk with -o."
-        )
-    return OnDisk(pixels, scratch)
+    def fetch(self, rows: Index, pixels: int) -> Pending:
+        if pixels <= self.near_pixels:
+            return lambda: (self._near, rows)
+        if pixels <= self.filed_pixels:
+            return in_background(lambda: self._read(rows, pixels))
+        return self._remake(rows)

@@ -7,8 +7,8 @@ scalar, and it does no arithmetic to speak of, so many of its cache misses are i
 import numpy as np
 from numpy import float32 as f32
 
-from frazil.compute.jit import add_scaled, per_sample, stack_array
-from frazil.data import Complex, Real
+from frazil.compute.jit import add_scaled, copy_pair, per_sample, stack_array
+from frazil.data import Real
 
 BLOCK = 208  # Not a power of two, or the rows of a block would evict each other from the cache.
 PAIRED_BLOCK = 2 * BLOCK
@@ -44,13 +44,6 @@ def in_plane(axes: Axes, kx: f32, ky: f32) -> Triple:
 
 
 @per_sample
-def copy_corners(voxels: Complex, shape: tuple[int, ...], index: int, corners: Complex, sample: int) -> None:
-    for corner in range(8):
-        offset = (corner >> 2) * shape[1] * shape[2] + (corner >> 1 & 1) * shape[2] + (corner & 1)
-        corners[corner * BLOCK + sample] = voxels[np.uintp(index + offset)]
-
-
-@per_sample
 def _blend(c: tuple[f32, ...], fx: f32, fy: f32, fz: f32) -> tuple[f32, f32, f32, f32]:
     dx00, dx01, dx10, dx11 = c[1] - c[0], c[3] - c[2], c[5] - c[4], c[7] - c[6]
     v00, v01, v10, v11 = c[0] + fx * dx00, c[2] + fx * dx01, c[4] + fx * dx10, c[6] + fx * dx11
@@ -64,7 +57,7 @@ def _blend(c: tuple[f32, ...], fx: f32, fy: f32, fz: f32) -> tuple[f32, f32, f32
 def interpolate(corners: Real, fractions: Real, sample: int, part: int) -> tuple[f32, f32, f32, f32]:
     """The real (`part` 0) or imaginary (1) part of the value and of its derivatives by x, y and z.
 
-    `corners` is (8, samples x 2), the float view of what `copy_corners` filled. `fractions` is (x y z sign, samples).
+    `corners` is (8, samples x 2) and `fractions` is (x y z sign, samples).
     """
     at = 2 * sample + part
     c = corners
@@ -81,8 +74,8 @@ def spread(sums: Real, shape: tuple[int, ...], index: np.int32, fractions: Tripl
     fx, fy, fz = fractions
     re, im, weight = values
     gx, gy, gz = f32(1) - fx, f32(1) - fy, f32(1) - fz
-    pair = gx * re, gx * im, gx * weight, gx * weight, fx * re, fx * im, fx * weight, fx * weight
-    start, row, section = 4 * index, 4 * shape[2], 4 * shape[1] * shape[2]
+    pair = gx * re, gx * im, gx * weight, f32(0), fx * re, fx * im, fx * weight, f32(0)
+    start, row, section = 4 * np.intp(index), 4 * shape[2], 4 * shape[1] * shape[2]
     add_scaled(sums, start, gz * gy, pair)
     add_scaled(sums, start + row, gz * fy, pair)
     add_scaled(sums, start + section, fz * gy, pair)
@@ -90,15 +83,18 @@ def spread(sums: Real, shape: tuple[int, ...], index: np.int32, fractions: Tripl
 
 
 @per_sample
-def gather_block(volume: Complex, axes: Axes, kx: Real, ky: Real, fractions: Real, corners: Real) -> None:
-    """Fetch what `interpolate` needs for up to BLOCK pixels of the slice spanned by `axes`."""
-    cells = stack_array(1, BLOCK, np.int32)[0]
-    for sample in range(len(kx)):
+def gather_block(
+    volume: Real, shape: tuple[int, ...], axes: Axes, kx: Real, ky: Real, count: int, fractions: Real, corners: Real
+) -> None:
+    """Fetch what `interpolate` needs for up to BLOCK pixels of the slice spanned by `axes`, from a flat `volume`."""
+    cells = stack_array((1, BLOCK), np.int32)[0]
+    for sample in range(count):
         x, y, z = in_plane(axes, kx[sample], ky[sample])
-        index, fx, fy, fz, sign = locate(x, y, z, volume.shape)
+        index, fx, fy, fz, sign = locate(x, y, z, shape)
         cells[sample] = index
         fractions[0, sample], fractions[1, sample], fractions[2, sample], fractions[3, sample] = fx, fy, fz, sign
-    # As 64-bit words, each complex value moves in one instruction.
-    voxels, words = volume.reshape(-1).view(np.int64), corners.reshape(-1).view(np.int64)
-    for sample in range(len(kx)):
-        copy_corners(voxels, volume.shape, cells[sample], words, sample)
+    for sample in range(count):
+        cell = cells[sample]
+        for corner in range(8):
+            offset = (corner >> 2) * shape[1] * shape[2] + (corner >> 1 & 1) * shape[2] + (corner & 1)
+            copy_pair(corners, corner, 2 * sample, volume, 2 * (cell + offset))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import float32 as f32
 
-from frazil.compute.jit import per_sample
+from frazil.compute.jit import nearest_integer, per_sample
 
 # The odd Taylor terms of sin(2πt) up to t¹¹: within 6e-8 over a quarter of a turn.
 _S1, _S3, _S5, _S7, _S9, _S11 = (
@@ -14,7 +14,7 @@ _S1, _S3, _S5, _S7, _S9, _S11 = (
 @per_sample
 def sin_turns(turns: f32) -> f32:
     """sin(2π turns)."""
-    within_half = turns - np.rint(turns)
+    within_half = turns - nearest_integer(turns)
     t = max(min(within_half, f32(0.5) - within_half), f32(-0.5) - within_half)
     t2 = t * t
     return t * (_S1 + t2 * (_S3 + t2 * (_S5 + t2 * (_S7 + t2 * (_S9 + t2 * _S11)))))

@@ -1,15 +1,30 @@
-"""What a particle job may use of the machine."""
+"""What a particle job may use of the machine, on each rank."""
 
+import logging
+import re
+import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
 from cyclopts import Parameter
-from threadpoolctl import threadpool_limits
+
+from frazil.compute import device, machine, ranks
+from frazil.compute.threads import core_count, using_threads
+from frazil.data import InputError
+from frazil.jobs import gpus
+
+MOST_THREADS = 1024
+_DEFAULT_SHARE_OF_MEMORY = 0.85
+
+log = logging.getLogger(__name__)
 
 
 class Resources(TypedDict, total=False):
-    """None of these changes the result, so a job may resume with others."""
+    """A job may resume with others."""
 
     threads: Annotated[int | None, Parameter(help="For each process. By default, the cores that it may use.")]
     memory: Annotated[
@@ -18,12 +33,103 @@ class Resources(TypedDict, total=False):
     ]
     device: Annotated[Literal["auto", "cpu", "cuda"] | None, Parameter(help="By default, a GPU if there is one.")]
     scratch: Annotated[
-        str | None, Parameter(help="A folder on a fast disk for what does not fit in memory. By default, the job's.")
+        Path | str | None,
+        Parameter(help="A folder on a fast disk for what does not fit in memory. By default, the job's."),
     ]
+
+
+@dataclass(frozen=True)
+class Room:
+    """What every rank has: the least memory of any, and the most threads."""
+
+    threads: int
+    memory_bytes: int
+    gpu_bytes: int | None
+    device_name: str
+    scratch: Path | None
+
+
+room: ContextVar[Room] = ContextVar("room")
+_entered: list[ExitStack] = []
+
+
+def _bytes_of(memory: str | float) -> int:
+    """Units are powers of 1024, as in Slurm. A bare number is in GiB."""
+    if not (match := re.fullmatch(r"\s*(\d*\.?\d+)\s*(?:([KMGT])I?B?)?\s*", str(memory).upper())) or not float(
+        match[1]
+    ):
+        raise InputError(f"--memory is {memory}. It must be a size such as 16G or 500M.")
+    return int(float(match[1]) * 1024 ** (1 + "KMGT".index(match[2] or "G")))
+
+
+def _find_gpu(choice: str, place: int, neighbours: int) -> tuple[device.Gpu | None, str | None, int]:
+    """For one of several ranks on a node: its GPU or what is wrong, and how many ranks share it."""
+    visible = [] if choice == "cpu" else gpus.visible_gpus()
+    if not visible and choice != "cuda":
+        return None, None, 1
+    found = gpus.open_gpu(visible[place % len(visible)] if visible and neighbours > 1 else None)
+    if not isinstance(found, str):
+        return found, None, -(-neighbours // max(len(visible), 1))
+    if choice == "cuda":
+        raise InputError(f"--device cuda cannot be used: {found}. With --device cpu the job runs without it.")
+    return None, found, 1
+
+
+@ranks.on_every_rank
+def _enter(threads: int | None, memory_bytes: int | None, choice: str, scratch: Path | None) -> list[Any]:
+    _entered.append(stack := ExitStack())
+    if scratch and not scratch.is_dir():
+        raise InputError(f"--scratch is {scratch}, which is not a folder on {socket.gethostname()}.")
+    host, cores = socket.gethostname(), machine.allowed_cores()
+    everyone = ranks.exchanged((host, cores))
+    on_node = [number for number, (other, _) in enumerate(everyone) if other == host]
+    rivals = sum(bool(everyone[number][1] & cores) for number in on_node)
+    stack.enter_context(using_threads(threads or max(machine.core_limit() // rivals, 1)))
+    gpu, trouble, sharing = _find_gpu(choice, on_node.index(ranks.rank()), len(on_node))
+    stack.enter_context(device.using_gpu(gpu))
+    default_bytes = int(_DEFAULT_SHARE_OF_MEMORY * machine.byte_limit() / len(on_node))
+    gpu_bytes = gpu and int(_DEFAULT_SHARE_OF_MEMORY * gpu.free_bytes() / sharing)
+    return ranks.gathered((core_count(), memory_bytes or default_bytes, gpu_bytes, gpu.name if gpu else "cpu", trouble))
+
+
+@ranks.on_every_rank
+def _leave() -> None:
+    _entered.pop().close()
 
 
 @contextmanager
 def using(options: Mapping[str, Any]) -> Iterator[None]:
-    """Frazil's own threads each call BLAS, so it gets no threads of its own."""
-    with threadpool_limits(1, "blas"):
-        yield
+    """Only a job on particles has a `room`, or uses other ranks and a GPU."""
+    if "particles" not in options:
+        with using_threads(None):
+            yield
+        return
+    threads, memory, choice, scratch = (options.get(name) for name in ("threads", "memory", "device", "scratch"))
+    if threads is not None and not 1 <= threads <= MOST_THREADS:
+        raise InputError(f"--threads is {threads}. It must be from 1 to {MOST_THREADS}.")
+    if choice not in (None, "auto", "cpu", "cuda"):
+        raise InputError(f"--device is {choice}. It must be auto, cpu or cuda.")
+    request = (
+        threads,
+        None if memory is None else _bytes_of(memory),
+        choice or "auto",
+        Path(scratch) if scratch else None,
+    )
+    try:
+        counts, budgets, gpu_budgets, names, troubles = zip(*_enter(*request), strict=True)
+        for trouble in sorted(set(troubles) - {None}):
+            log.warning("There is a GPU, but the job runs on the CPU: %s.", trouble)
+        gpu_bytes = min(filter(None, gpu_budgets), default=None)
+        token = room.set(Room(max(counts), min(budgets), gpu_bytes, ", ".join(sorted(set(names))), request[3]))
+        try:
+            yield
+        finally:
+            room.reset(token)
+    finally:
+        _leave()
+
+
+def resource_figures() -> dict[str, Any]:
+    """For a particle job's summary."""
+    figures = {"ranks": ranks.rank_count(), "threads": room.get().threads, "device": room.get().device_name}
+    return figures | ({"bytes_sent_per_rank": ranks.sent_bytes()} if ranks.rank_count() > 1 else {})

@@ -25,7 +25,7 @@ def symmetry_frame(values: Real, symmetry: Symmetry, last_shell: int, rng: np.ra
         rotations, band = (frames[:, None, None] @ probes).reshape(-1, 3, 3), plane.up_to(shell)
         slices = projector.slices(pose_array(rotations), band)
         if centre.any():
-            slices *= band.shift_factors(-centre @ rotations[:, :, :2])
+            slices = band.shifted(slices, -centre @ rotations[:, :, :2])
         return slices.reshape(len(frames), len(mates), _SLICES, -1)
 
     # Each shell counts alike. Otherwise the overall shape would decide, which often has more symmetry.

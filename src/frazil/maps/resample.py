@@ -7,7 +7,7 @@ from frazil.data import Map, Real
 
 def _along_axes(values: Real, matrices: list[Real]) -> Real:
     for matrix in matrices:  # Each product moves the next axis to the front.
-        values = np.tensordot(values, matrix.astype(np.float32), axes=(0, 1))
+        values = np.tensordot(values, np.asarray(matrix, np.float32, like=values), axes=(0, 1))
     return values
 
 

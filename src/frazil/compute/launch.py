@@ -1,0 +1,22 @@
+"""Whether this process is one of several MPI ranks. If it is not, nothing more is imported."""
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+def launched_count() -> int:
+    """What the launcher says: Open MPI's, MPICH's or Intel's, or Slurm's with PMIx."""
+    names = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", *["SLURM_STEP_NUM_TASKS"] * ("PMIX_RANK" in os.environ)]
+    return next((int(os.environ[name]) for name in names if name in os.environ), 1)
+
+
+def led_by_first_rank(job: Callable[[], Result], request: object) -> Result:
+    """Every rank calls this with the same `request`. The first runs the job, and all get its result or its error."""
+    if launched_count() == 1:
+        return job()
+    from frazil.compute.ranks import lead_or_follow
+
+    return lead_or_follow(job, request)

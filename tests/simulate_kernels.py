@@ -1,0 +1,65 @@
+"""Run every portable kernel in Numba's CUDA simulator and on the CPU, and compare all that they write.
+
+The simulator has to be chosen before Numba is imported, so this is a program of its own.
+"""
+
+import numpy as np
+from numba import config
+from stand_in_gpu import StandInGpu, as_kernel_sees
+
+from frazil.bayes.bank import Bank
+from frazil.bayes.global_search import DRAWS, _draw
+from frazil.compute import device
+from frazil.compute.cuda import gpu_kernel
+from frazil.compute.jit import PORTABLE_KERNELS
+from frazil.imaging.bundles import BundleSums, bundle_slices, bundled
+from frazil.imaging.observations import Observations
+from frazil.imaging.plane import full_plane
+from frazil.imaging.poses import random_rotations
+from frazil.imaging.projection import Projector
+from frazil.imaging.self_check import round_trip
+
+
+def leaves(value):
+    return [leaf for item in value for leaf in leaves(item)] if isinstance(value, tuple) else [value]
+
+
+def copied(value):
+    return tuple(map(copied, value)) if isinstance(value, tuple) else value.copy() if hasattr(value, "copy") else value
+
+
+class SimulatedGpu(StandInGpu):
+    def launch(self, function, arguments):
+        self.launched[function] = arguments = as_kernel_sees(arguments)
+        before, expected = leaves(copied(arguments)), copied(arguments)
+        PORTABLE_KERNELS[function](*expected)
+        # Fewer blocks than tasks, and fewer threads than samples, so that every loop has to stride.
+        gpu_kernel(function)[2, 3](*arguments)
+        for old, found, wanted in zip(before, leaves(arguments), leaves(expected), strict=True):
+            if not np.array_equal(old, wanted, equal_nan=True):
+                np.testing.assert_allclose(found, wanted, 0, 1e-4 * np.abs(wanted).max(), err_msg=function.__name__)
+
+
+def use_every_kernel():
+    round_trip(box=6, count=5)
+    rng, plane = np.random.default_rng(0), full_plane(6)
+    maps, rotations = rng.standard_normal((2, 6, 6, 6), np.float32), random_rotations(3, False, rng).astype("f4")
+    transfer = device.put(rng.random((3, len(plane)), np.float32))
+    slices = bundle_slices(bundles := bundled(maps, 1.25), rotations, plane, transfer)
+    BundleSums(bundles[0].grid, plane, 2).add([(rotations, slices, transfer)])
+
+    images = Observations(plane, plane.transform(device.put(maps[0, :3])), transfer)
+    bank = Bank(
+        Projector(device.put(maps)), rotations, rng.normal(0, 0.1, (2, 2)), plane, np.ones(plane.last_shell + 1)
+    )
+    priors = np.zeros((3, 2), "f4"), np.zeros(len(bank.poses), "f4")
+    scores = bank.scores(images, slice(3), np.tile(np.arange(2), (3, 1)), *priors)[0].reshape(3, -1)
+    drawn, chances = device.zeros((3, DRAWS), np.intp), device.zeros((3, DRAWS), float)
+    _draw(scores, np.float32(500), scores.max(axis=1), rng.random(3), drawn, chances)
+
+
+if __name__ == "__main__":
+    assert config.ENABLE_CUDASIM
+    with device.using_gpu(gpu := SimulatedGpu()):
+        use_every_kernel()
+    assert set(gpu.launched) == set(PORTABLE_KERNELS), set(PORTABLE_KERNELS) - set(gpu.launched)

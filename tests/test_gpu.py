@@ -1,0 +1,98 @@
+"""All that can be checked of the GPU path without a GPU. `frazil check-gpu` does the rest on one."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numba
+import pytest
+from helpers import correlation
+
+import frazil
+from frazil.compute import device
+from frazil.compute.jit import PORTABLE_KERNELS
+from frazil.imaging.self_check import check_against_cpu
+from frazil.jobs import gpus
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    pytest.importorskip("cupy", reason="needs the gpu-checks group")
+    from stand_in_gpu import StandInGpu
+
+    gpu = StandInGpu()
+    monkeypatch.setattr(gpus, "visible_gpus", lambda: ["0"])
+    monkeypatch.setattr(gpus, "open_gpu", lambda name: gpu)
+    return gpu
+
+
+def test_kernels_in_the_simulator_agree_with_the_cpu(stand_in):
+    program = Path(__file__).with_name("simulate_kernels.py")
+    done = subprocess.run(
+        [sys.executable, program], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def test_every_kernel_compiles_to_ptx(stand_in, monkeypatch):
+    from numba import cuda
+    from simulate_kernels import use_every_kernel
+
+    from frazil.compute.cuda import for_gpu
+
+    # Device functions ask which GPU they are for.
+    h100 = SimpleNamespace(compute_capability=(9, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: h100)
+    with device.using_gpu(stand_in):
+        use_every_kernel()
+    assert set(stand_in.launched) == set(PORTABLE_KERNELS)
+    for function, arguments in stand_in.launched.items():
+        signature = tuple(map(numba.typeof, arguments))
+        ptx = cuda.compile_ptx(for_gpu(function), signature, device=False, abi="numba", fastmath=True, cc=(9, 0))[0]
+        assert ".entry" in ptx
+        assert "NRT_" not in ptx, f"{function.__name__} allocates"
+
+
+def test_refinement_keeps_its_arrays_on_the_device_and_gives_the_same_map(
+    stand_in, simulated, truth, refined, tmp_path
+):
+    job = frazil.refine(simulated / "particles.star", ref=truth, out=tmp_path)
+    assert job.summary["device"] == "stand-in"
+    assert correlation(job / "map.mrc", refined / "map.mrc") > 0.999
+    assert {"_oscillations", "_whiten", "_best_shifts", "_compare", "_insert", "_divide"} <= {
+        function.__name__ for function in stand_in.launched
+    }
+
+
+def test_a_gpu_that_computes_wrongly_is_found_out(stand_in):
+    check_against_cpu(stand_in)
+    launch = stand_in.launch
+    stand_in.launch = lambda function, arguments: function.__name__ == "_insert" or launch(function, arguments)
+    with pytest.raises(ArithmeticError, match="map"):
+        check_against_cpu(stand_in)
+
+
+@pytest.fixture
+def unusable_gpu(tmp_path, monkeypatch):
+    """The driver's program lists a GPU that CUDA does not have."""
+    (program := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Made up (UUID: GPU-0000)'\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-0000")
+    gpus.visible_gpus.cache_clear()
+    yield
+    gpus.visible_gpus.cache_clear()
+    gpus.open_gpu.cache_clear()
+
+
+def test_a_visible_gpu_that_cannot_be_used_is_reported(unusable_gpu, refined, tmp_path):
+    posed = refined / "particles.star"
+    job = frazil.reconstruct(posed, out=tmp_path / "auto")
+    assert job.summary["device"] == "cpu"
+    assert any("There is a GPU" in warning for warning in job.summary["warnings"])
+    assert not frazil.reconstruct(posed, device="cpu", out=tmp_path / "cpu").summary["warnings"]
+    with pytest.raises(frazil.InputError, match="--device cuda cannot be used"):
+        frazil.reconstruct(posed, device="cuda", out=tmp_path / "cuda")
+    assert not (tmp_path / "cuda").exists()
