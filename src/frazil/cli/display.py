@@ -38,9 +38,19 @@ def _lines(label: str, total: int) -> Iterator[Advance]:
 
 
 class _Messages(logging.Handler):
+    """The steps of a run read the same images, so a warning is given only once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            print(message, file=sys.stderr, flush=True)
+        elif message not in self._warned:
+            self._warned.add(message)
+            print(f"Warning: {message}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -4,12 +4,24 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 Remember = Callable[[Callable[[], Any]], Any]
 """Does a piece of work, or returns its result from an earlier run that was cut short."""
 Advance = Callable[[int], None]
 Display = Callable[[str, int], AbstractContextManager[Advance]]
+
+
+class Progress(NamedTuple):
+    """`job` has done `done` of the `total` units of its piece of work called `label`."""
+
+    job: str
+    label: str
+    done: int
+    total: int
+
+
+Listener = Callable[[Progress], object]
 
 
 def _no_display(label: str, total: int) -> AbstractContextManager[Advance]:
@@ -18,11 +30,38 @@ def _no_display(label: str, total: int) -> AbstractContextManager[Advance]:
 
 display: ContextVar[Display] = ContextVar("display", default=_no_display)
 stage_seconds: ContextVar[dict[str, float] | None] = ContextVar("stage_seconds", default=None)
+_audience: ContextVar[tuple[str, tuple[Listener, ...]]] = ContextVar("audience", default=("", ()))
 
 
-def task(label: str, total: int) -> AbstractContextManager[Advance]:
+@contextmanager
+def listening(*listeners: Listener, job: str = "") -> Iterator[None]:
+    """These hear of every task in the block, as those of the blocks around it still do."""
+    token = _audience.set((job, (*_audience.get()[1], *listeners)))
+    try:
+        yield
+    finally:
+        _audience.reset(token)
+
+
+def announce(label: str, done: int, total: int) -> None:
+    job, listeners = _audience.get()
+    for listener in listeners:
+        listener(Progress(job, label, done, total))
+
+
+@contextmanager
+def task(label: str, total: int) -> Iterator[Advance]:
     """A piece of work of `total` units. Call what it yields with the units just done."""
-    return display.get()(label, total)
+    done = 0
+    with display.get()(label, total) as show:
+
+        def advance(units: int) -> None:
+            nonlocal done
+            done += units
+            show(units)
+            announce(label, done, total)
+
+        yield advance
 
 
 @contextmanager

@@ -83,7 +83,12 @@ class Particles:
     def __len__(self) -> int:
         return len(self.groups)
 
+    def __repr__(self) -> str:
+        posed = "with" if self.poses else "without"
+        return f"<Particles: {len(self)} of box {self.box} at {self.pixel_angstroms:.4g} Å per pixel, {posed} poses>"
+
     def take(self, rows: Index) -> "Particles":
+        """By their numbers, or by a flag for each."""
         return replace(
             self,
             images=self.images.take(rows),

@@ -13,6 +13,9 @@ class Map:
     pixel_angstroms: float
     origin_angstroms: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
+    def __repr__(self) -> str:
+        return f"<Map: {' x '.join(map(str, self.values.shape[::-1]))} voxels of {self.pixel_angstroms:.4g} Å>"
+
     @property
     def box(self) -> int:
         return self.values.shape[-1]

@@ -129,14 +129,14 @@ def read_values(header: MrcHeader) -> Real:
     return values
 
 
-def read_map(path: Path, pixel_angstroms_if_unset: float | None = None) -> Map:
-    header = read_header(path)
+def read_map(path: Path | str, pixel_angstroms_if_unset: float | None = None) -> Map:
+    header = read_header(Path(path))
     if min(header.shape) == 1:
         raise InputError(f"{path} is a single image. A 3D map is needed here.")
     return Map(read_values(header), header.pixel_angstroms(pixel_angstroms_if_unset), header.origin_angstroms)
 
 
-def write_map(path: Path, density: Map) -> None:
+def write_map(path: Path | str, density: Map) -> None:
     with mrcfile.new(path, density.values.astype(np.float32, copy=False), overwrite=True) as file:
         _label(file, density.pixel_angstroms)
         file.header.origin = density.origin_angstroms

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from frazil.data import Ctf, CtfState, Index, InputError, Particles, Poses, Table
+from frazil.data.images import ArrayImages
 from frazil.formats import relion
 from frazil.formats.columns import Columns, kinds_of
 from frazil.formats.cryosparc import UID, read_cs, write_cs
@@ -52,9 +53,7 @@ def read_columns(
     if pixel_size is not None and "rlnOriginXAngst" in columns and "rlnImagePixelSize" in columns:
         # Origins were measured in pixels, so they change with the calibration.
         ratios = pixel_size / np.where((old := columns.numbers("rlnImagePixelSize", 0)) > 0, old, pixel_size)
-        columns.table.update(
-            {label: columns.numbers(label, 0) * ratios for label in ("rlnOriginXAngst", "rlnOriginYAngst")}
-        )
+        columns.table.update({label: columns.numbers(label, 0) * ratios for label in relion.ORIGINS})
     supplied = zip(
         ("rlnImagePixelSize", *relion.MICROSCOPE),
         (pixel_size, voltage, spherical_aberration, amplitude_contrast),
@@ -81,11 +80,11 @@ def stacks_of(columns: Columns, image_root: Path | None) -> Stacks:
     return stacks
 
 
-def particles_of(columns: Columns, image_root: Path | None = None) -> Particles:
+def particles_of(columns: Columns, image_root: Path | None = None, images: ArrayImages | None = None) -> Particles:
     """Everything but the pixels, checked. The grid is the one that most of the particles have."""
     relion.pixel_sizes(columns)
     ctf, poses, halves = ctf_if_any(columns), relion.poses_of(columns), relion.halves_of(columns)
-    stacks = stacks_of(columns, image_root)
+    stacks = images or stacks_of(columns, image_root)
     optics, index = relion.optics_of(columns, stacks.boxes)
     grids = kinds_of(np.array([own.box for own in optics]), np.round([own.pixel_angstroms for own in optics], 4))
     usual = optics[index[np.argmax(np.bincount(grids[index])[grids[index]])]]
@@ -108,8 +107,9 @@ def particles_of(columns: Columns, image_root: Path | None = None) -> Particles:
     )
 
 
-def read_particles(path: Path, image_root: Path | None = None) -> Particles:
-    return particles_of(read_columns(path), image_root)
+def read_particles(path: Path | str, image_root: Path | str | None = None) -> Particles:
+    """A STAR or `.cs` file. The images stay on disk."""
+    return particles_of(read_columns(Path(path)), Path(image_root) if image_root else None)
 
 
 def _optics_table(numbers: Index, boxes: Index, pixels: np.ndarray) -> Table:
@@ -172,9 +172,7 @@ def write_new_particles(
     table = {
         "rlnImageName": np.array([f"{number:06d}@{stack_name}" for number in range(1, count + 1)]),
         "rlnOpticsGroup": np.ones(count, int),
-        "rlnDefocusU": ctf.defocus_u_angstroms,
-        "rlnDefocusV": ctf.defocus_v_angstroms,
-        "rlnDefocusAngle": ctf.defocus_angle_degrees,
+        **relion.ctf_columns(ctf),
     }
     optics |= zip(relion.MICROSCOPE, microscope, strict=True)
     write_star(path, {"optics": optics, "particles": table | relion.pose_columns(poses) | more})

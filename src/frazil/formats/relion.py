@@ -1,5 +1,7 @@
 """What the columns of a RELION particle file mean."""
 
+from collections.abc import Container
+
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
@@ -9,6 +11,8 @@ from frazil.data.links import linked_sets
 from frazil.formats.columns import UNSET, Columns, kinds_of
 
 ANGLES = ("rlnAngleRot", "rlnAngleTilt", "rlnAnglePsi")
+ORIGINS = ("rlnOriginXAngst", "rlnOriginYAngst")
+DEFOCUS = ("rlnDefocusU", "rlnDefocusV", "rlnDefocusAngle")
 MICROSCOPE = ("rlnVoltage", "rlnSphericalAberration", "rlnAmplitudeContrast")
 MAGNIFICATION = ("rlnMagMat00", "rlnMagMat01", "rlnMagMat10", "rlnMagMat11")
 BEAM_TILT = ("rlnBeamTiltX", "rlnBeamTiltY")
@@ -16,6 +20,7 @@ CTF_FLAGS: dict[CtfState, str] = {
     "phase-flipped": "rlnCtfDataArePhaseFlipped",
     "premultiplied": "rlnCtfDataAreCtfPremultiplied",
 }
+_CTF_DEFAULTS = {"rlnPhaseShift": 0, "rlnCtfBfactor": 0, "rlnCtfScalefactor": 1}
 _ZERNIKE = ("rlnOddZernike", "rlnEvenZernike")
 _MOST_ZERNIKE_TERMS = 100
 # Two picks closer than this are one molecule: the box is at least as wide as the molecule is.
@@ -47,19 +52,23 @@ def ctf_of(columns: Columns) -> Ctf:
             f"{columns.path} has no rlnDefocusU column. Estimate the CTF and export the particles again, "
             "or give --ctf none if the images have none."
         )
-    defocus = [columns.numbers(f"rlnDefocus{part}") for part in ("U", "V", "Angle")]
+    defocus = [columns.numbers(label) for label in DEFOCUS]
     kilovolts, aberration_mm, contrast = map(columns.numbers, MICROSCOPE)
     columns.require((kilovolts > 0) & (kilovolts < 5000), "rlnVoltage", "is out of range. Give it in kV")
     columns.require((contrast >= 0) & (contrast <= 1), "rlnAmplitudeContrast", "must be a fraction from 0 to 1")
-    rest = (
-        columns.numbers("rlnPhaseShift", 0),
-        columns.numbers("rlnCtfBfactor", 0),
-        columns.numbers("rlnCtfScalefactor", 1),
-    )
+    rest = [columns.numbers(label, default) for label, default in _CTF_DEFAULTS.items()]
     columns.require(
         (rest[2] != 0) | rest[2].any(), "rlnCtfScalefactor", "in every row leaves no signal. Remove the column"
     )
     return Ctf(defocus[0], defocus[1], defocus[2], kilovolts, aberration_mm, contrast, *rest)
+
+
+def ctf_columns(ctf: Ctf, present: Container[str] = ()) -> Table:
+    """What differs from particle to particle. A term at its default is left out, unless its label is `present`."""
+    defocus = ctf.defocus_u_angstroms, ctf.defocus_v_angstroms, ctf.defocus_angle_degrees
+    rest = zip(_CTF_DEFAULTS.items(), (ctf.phase_shift_degrees, ctf.bfactor_angstroms2, ctf.scale), strict=True)
+    needed = {label: values for (label, default), values in rest if label in present or (values != default).any()}
+    return dict(zip(DEFOCUS, defocus, strict=True)) | needed
 
 
 def magnifications(columns: Columns) -> Real:
@@ -116,7 +125,7 @@ def optics_of(columns: Columns, boxes: Index) -> tuple[list[Optics], Index]:
 
 def origins_angstroms(columns: Columns) -> Real:
     if "rlnOriginXAngst" in columns:
-        return np.stack([columns.numbers(f"rlnOrigin{axis}Angst", 0) for axis in "XY"], axis=1)
+        return np.stack([columns.numbers(label, 0) for label in ORIGINS], axis=1)
     return np.stack([columns.numbers(f"rlnOrigin{axis}", 0) * pixel_sizes(columns) for axis in "XY"], axis=1)
 
 
@@ -146,7 +155,7 @@ def pose_columns(poses: Poses, magnification: Real | None = None) -> Table:
     angles[down_z] = np.outer((angles[down_z, 0] + angles[down_z, 2] + 180) % 360 - 180, [0, 0, 1]) + 0.0
     origins = poses.origins_angstroms
     x, y = (origins if magnification is None else (origins[:, None] @ magnification)[:, 0]).T
-    return dict(zip(ANGLES, angles.T, strict=True)) | {"rlnOriginXAngst": x, "rlnOriginYAngst": y}
+    return dict(zip((*ANGLES, *ORIGINS), (*angles.T, x, y), strict=True))
 
 
 def halves_of(columns: Columns) -> Index:

@@ -1,6 +1,8 @@
 """One module per command: check the input, call the science, save."""
 
 SYNOPSES = {
+    "run": "Go from picks to a map, its states and their subunits.",
+    "demo": "Make up a specimen with two states, and run everything on its images.",
     "refine": "Refine particles against a reference to a gold-standard map.",
     "classify2d": "Sort particles into 2D class averages, with no reference.",
     "select": "Keep the particles of some of a job's classes.",
@@ -14,6 +16,5 @@ SYNOPSES = {
     "train_segmenter": "Train the scorer of `segment` on atomic models, or on maps with models.",
     "simulate": "Make particle images with known parameters from maps or atomic models.",
     "info": "Say what a file holds and what is wrong with it.",
-    "demo": "Simulate a made-up specimen, refine it and postprocess it.",
 }
 """A line for each command, so that listing them imports none."""

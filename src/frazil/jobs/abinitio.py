@@ -11,9 +11,20 @@ from frazil.imaging.symmetry import point_group
 from frazil.jobs.classes import save_assignments
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import numbered_maps
-from frazil.jobs.options import Classes, Diameter, Out, Overwrite, ParticleFile, Seed, Settings, Sym, diameter_in_boxes
+from frazil.jobs.options import (
+    Classes,
+    Diameter,
+    OnProgress,
+    Out,
+    Overwrite,
+    ParticleFile,
+    Seed,
+    Settings,
+    Sym,
+    diameter_in_boxes,
+)
 from frazil.jobs.particle_files import load_for_alignment
-from frazil.jobs.results import Result
+from frazil.jobs.results import FirstMaps
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import pose_problem, search_first_maps
 from frazil.maps.masks import sphere_mask
@@ -29,10 +40,12 @@ def abinitio(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    progress: OnProgress = None,
     **settings: Unpack[Settings],
-) -> Result:
+) -> FirstMaps:
     """Find a first map, or several, from the particles alone."""
     with running("abinitio", locals()) as job:
+        particles = job.file(particles)
         symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, classes=k)
         given = loaded.usable
         width = diameter_in_boxes(diameter, given)

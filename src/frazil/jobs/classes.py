@@ -8,7 +8,7 @@ import numpy as np
 
 from frazil.bayes.classification import MAX_ROUNDS, ClassificationSchedule, keep_classes
 from frazil.bayes.em import State
-from frazil.bayes.quality import class_quality, resolution_shells
+from frazil.bayes.quality import GOOD_QUALITY, class_quality, resolution_shells
 from frazil.compute.progress import stage
 from frazil.data import Map, Particles, Real
 from frazil.formats.mrc import write_map
@@ -18,7 +18,9 @@ from frazil.jobs.outputs import problem_figures
 from frazil.jobs.particle_files import save_particles
 from frazil.jobs.rounds import Rounds
 from frazil.maps.resample import resize
-from frazil.report.figures import Picture, class_sizes_by_round, map_slices
+from frazil.report.figures import class_sizes_by_round, map_slices
+from frazil.report.picture import Picture
+from frazil.report.surfaces import surfaces
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +30,13 @@ def classify(state: State, count: int, global_search: bool, rounds: Rounds) -> t
     schedule = ClassificationSchedule(state, count, global_search)
     rounds(state, schedule)
     if not schedule.converged:
-        log.warning("Particles were still changing class after %d rounds.", MAX_ROUNDS)
+        log.warning("The classes did not converge. Particles were still changing class after %d rounds.", MAX_ROUNDS)
     sizes = class_sizes_by_round([entry["class_shares"] for entry in rounds.history])
     return {"converged": schedule.converged, "rounds": rounds.history}, sizes
+
+
+def good_classes(table: list[dict[str, Any]]) -> list[int]:
+    return [entry["number"] for entry in table if entry["quality"] >= GOOD_QUALITY]
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,8 @@ class Classes:
         densities = [Map(values, self.figures["pixel_angstroms"]) for values in self.maps]
         for name, density in zip(numbered_maps("class", len(densities)), densities, strict=True):
             write_map(job.path(name), density)
-        return [map_slices(densities[index], f"Class {self.label(index)}") for index in range(self.filled)]
+        viewer = surfaces({f"Class {index + 1}": densities[index] for index in range(self.filled)}, "Classes")
+        return [viewer, *(map_slices(densities[index], f"Class {self.label(index)}") for index in range(self.filled))]
 
 
 @stage("write")

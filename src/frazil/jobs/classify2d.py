@@ -4,19 +4,28 @@ from typing import Unpack
 
 import numpy as np
 
-from frazil.bayes.quality import GOOD_QUALITY
 from frazil.bayes.start import random_start
 from frazil.formats.mrc import new_stack
 from frazil.imaging.symmetry import point_group
-from frazil.jobs.classes import classify, save_assignments
+from frazil.jobs.classes import classify, good_classes, save_assignments
 from frazil.jobs.folder import running
-from frazil.jobs.options import Classes, Diameter, Out, Overwrite, ParticleFile, Seed, Settings, diameter_in_boxes
+from frazil.jobs.options import (
+    Classes,
+    Diameter,
+    OnProgress,
+    Out,
+    Overwrite,
+    ParticleFile,
+    Seed,
+    Settings,
+    diameter_in_boxes,
+)
 from frazil.jobs.particle_files import load_for_alignment
-from frazil.jobs.results import Result
+from frazil.jobs.results import Classes2d
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import pose_problem
 from frazil.maps.masks import sphere_mask
-from frazil.report.figures import gallery
+from frazil.report.galleries import class_gallery
 
 _POWER_FACTOR = 3.0
 _CLASSES_PER_SEED = 5
@@ -30,10 +39,12 @@ def classify2d(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    progress: OnProgress = None,
     **settings: Unpack[Settings],
-) -> Result:
+) -> Classes2d:
     """Sort particles into 2D class averages, with no reference."""
     with running("classify2d", locals()) as job:
+        particles = job.file(particles)
         loaded = load_for_alignment(particles, settings, classes=k)
         given = loaded.usable
         width = diameter_in_boxes(diameter, given)
@@ -48,13 +59,9 @@ def classify2d(
         averages = (classes.maps * sphere_mask(classes.maps.shape[1:], problem.diameter_boxes))[:, 0]
         with new_stack(job.path("classes.mrcs"), k, given.box, given.pixel_angstroms) as stack:
             stack[:] = averages
-        shown, table = averages[: classes.filled], classes.table[: classes.filled]
-        labels = ["{number}: {particles}\nq {quality:.2f}".format(**entry) for entry in table]
-        caption = "Class number, particles and quality. Each class has its own grey scale."
-        picture = gallery(
-            shown / (np.abs(shown).max(axis=(1, 2), keepdims=True) + 1e-30), "Class averages", caption, labels
-        )
-        good = [entry["particles"] for entry in table if entry["quality"] >= GOOD_QUALITY]
+        numbers = good_classes(classes.table)
+        picture = class_gallery(averages, given.pixel_angstroms, classes.table, numbers, job.folder)
+        good = [classes.table[number - 1]["particles"] for number in numbers]
         verdict = (
             f"{classes.filled} of {k} classes hold particles. {len(good)} look good, with {sum(good)} of {len(given)}."
         )

@@ -14,8 +14,9 @@ from frazil.jobs.map_files import fitted_mask, numbered_maps
 from frazil.jobs.options import (
     Classes,
     Diameter,
-    FilePath,
     InitialResolution,
+    OnProgress,
+    OptionalMap,
     Out,
     Overwrite,
     ParticleFile,
@@ -27,7 +28,7 @@ from frazil.jobs.options import (
     require,
 )
 from frazil.jobs.particle_files import load_for_alignment, random_halves
-from frazil.jobs.results import Result
+from frazil.jobs.results import Classes3d
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import NO_MATCH, BlurredReference, pose_problem
 
@@ -41,15 +42,16 @@ def classify3d(
     ref: Reference = None,
     sym: Sym = "C1",
     diameter: Diameter = None,
-    mask: FilePath | None = None,
+    mask: OptionalMap = None,
     search: Literal["global", "local", "none"] = "global",
     tau_factor: float = 4.0,
     initial_resolution: InitialResolution = 40.0,
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    progress: OnProgress = None,
     **settings: Unpack[Settings],
-) -> Result:
+) -> Classes3d:
     """Sort particles into 3D classes.
 
     Parameters
@@ -62,6 +64,7 @@ def classify3d(
         The paper's T. Larger values keep finer detail in the classes, and more noise.
     """
     with running("classify3d", locals()) as job:
+        particles, ref, mask = job.file(particles), job.file(ref), job.file(mask)
         require(search in ("global", "local", "none"), "search", search, "global, local or none")
         require(1 <= tau_factor <= 1000, "tau-factor", tau_factor, "from 1 to 1000")
         posed = search != "global"

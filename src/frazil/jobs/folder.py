@@ -7,25 +7,27 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 import frazil
-from frazil.compute.progress import stage, stage_seconds
-from frazil.data import InputError
+from frazil.compute.progress import announce, listening, stage, stage_seconds
+from frazil.data import InputError, Map, Particles
 from frazil.jobs.checkpoints import Checkpoints, publish
+from frazil.jobs.live import LivePage, live_page
+from frazil.jobs.objects import Objects
 from frazil.jobs.options import FilePath, file_errors, require
-from frazil.jobs.provenance import as_json, command_line, describe_input
-from frazil.jobs.resources import Resources, using
-from frazil.jobs.results import FORMAT_VERSION, REPORT, SUMMARY, Result, read_result
-from frazil.report.figures import Picture
-from frazil.report.page import write_page
+from frazil.jobs.provenance import as_json, command_line, deciding, describe_input, options_of
+from frazil.jobs.resources import using
+from frazil.jobs.results import FORMAT_VERSION, REPORT, SUMMARY, read_result, result_in
+from frazil.report.page import facts_of, write_page
+from frazil.report.picture import Picture
 
 _CHECKPOINTS, _REQUEST, _LOCK = "checkpoints", "request.json", ".lock"
 _NUMBERED = "[0-9][0-9][0-9]"
-_NO_EFFECT_ON_RESULT = ("out", "overwrite", *Resources.__annotations__)
+_REPORT_BESIDE_OLD_RESULTS = "running.html"
 
 log = logging.getLogger("frazil")
 
@@ -51,20 +53,22 @@ class Job:
     """
 
     def __init__(self, name: str, options: dict[str, Any], cleanup: ExitStack) -> None:
-        self.name, self.options, self._cleanup = name, options, cleanup
-        settings = {option: value for option, value in options.items() if option not in _NO_EFFECT_ON_RESULT}
-        self._settings = json.loads(as_json(settings | {"job": name}))
+        self.name, self._cleanup, self.objects = name, cleanup, Objects()
+        self._settings = deciding({key: self.objects.named(value) for key, value in options.items()} | {"job": name})
         self.folder = Path(options["out"]) if options["out"] else self._numbered_folder()
+        self.options = {key: self.objects.named(value, self.folder) for key, value in options.items()}
         self._refuse_to_replace([SUMMARY])
         seed = options.get("seed", 0)
         require(seed >= 0, "seed", seed, "0 or more")
         self.rng = np.random.default_rng(seed)
         self.checkpoints = Checkpoints(self.folder / _CHECKPOINTS, self.rng)
         self.warnings = _Warnings()
+        self.page = LivePage(f"frazil {name}", self.warnings.messages)
         self.stage_seconds: dict[str, float] = {}
         self.stacks: list[Path] = []
         self._inputs: list[dict[str, Any]] = []
         self._drafts: dict[str, Path] = {}
+        self._claimed = False
         self._started = time.perf_counter()
 
     def _numbered_folder(self) -> Path:
@@ -73,6 +77,14 @@ class Job:
             if not folder.exists() or (_unfinished_request(folder) or {}).get("options") == self._settings:
                 break
         return folder
+
+    @overload
+    def file(self, given: FilePath | Map | Particles) -> FilePath: ...
+    @overload
+    def file(self, given: FilePath | Map | None) -> FilePath | None: ...
+    def file(self, given: FilePath | Map | Particles | None) -> FilePath | None:
+        """An input as a file, whether it was given as one or as an object."""
+        return self.objects.stored(given, self.folder) if isinstance(given, Map | Particles) else given
 
     def _refuse_to_replace(self, names: Sequence[str]) -> None:
         for name in names:
@@ -103,6 +115,12 @@ class Job:
                 f"Another job is running in {self.folder}. Wait for it, or choose another with -o."
             ) from error
         self._refuse_to_replace([SUMMARY])
+        self._begin_or_resume(request, earlier, names)
+        self._claimed = True
+        self.page.open(self.folder / (_REPORT_BESIDE_OLD_RESULTS if (self.folder / SUMMARY).exists() else REPORT))
+        announce("Starting", 0, 1)
+
+    def _begin_or_resume(self, request: dict[str, Any], earlier: dict[str, Any] | None, names: Sequence[str]) -> None:
         saved = list((self.folder / _CHECKPOINTS).glob(f"{_NUMBERED}.npz"))
         if earlier == request:
             log.info("Going on with the unfinished job in %s.", self.folder)
@@ -128,17 +146,22 @@ class Job:
         draft.unlink(missing_ok=True)
         return draft
 
-    def finish(self, verdict: str, figures: dict[str, Any], pictures: Sequence[Picture]) -> Result:
-        """Write the report and, last, the summary. Single values among the `figures` also go in the report."""
+    def finish(self, verdict: str, figures: dict[str, Any], pictures: Sequence[Picture]) -> Any:
+        """Write the report and, last, the summary. Returns the kind of `Result` that goes with the job's name."""
+        announce("Finishing", 1, 1)
         command = command_line(self.name, self.options)
-        facts = {
-            name.replace("_", " "): f"{value:.4g}" if isinstance(value, float) else value
-            for name, value in (figures | {"command": command}).items()
-            if value is not None and not isinstance(value, dict | list)
-        }
         with stage("report"):
-            content = {"verdict": verdict, "warnings": self.warnings.messages, "pictures": pictures, "facts": facts}
-            write_page(self.path(REPORT), title=f"frazil {self.name}", classes=figures.get("class_table"), **content)
+            write_page(
+                self.path(REPORT),
+                title=f"frazil {self.name}",
+                verdict=verdict,
+                warnings=self.warnings.messages,
+                pictures=pictures,
+                suggestions=figures.get("suggestions", ()),
+                steps=figures.get("steps", ()),
+                classes=figures.get("class_table", ()),
+                facts=facts_of(figures | {"command": command}),
+            )
         summary = {
             "format_version": FORMAT_VERSION,
             "frazil_version": frazil.__version__,
@@ -157,6 +180,7 @@ class Job:
         }
         self.path(SUMMARY).write_text(as_json(summary), "utf-8")
         self._remove_old_results()
+        self.page.hand_over(self.folder / REPORT)
         for name, draft in self._drafts.items():
             publish(draft, self.folder / name)
         for pattern in (_REQUEST, f"{_NUMBERED}.npz", f"{_NUMBERED}.draft"):
@@ -168,13 +192,22 @@ class Job:
 
     def _remove_old_results(self) -> None:
         """A class map of the job that is being replaced would pass for one of this job's."""
-        with suppress(InputError):
-            inputs = {record["path"] for record in self._inputs}
-            old = read_result(self.folder).summary
-            for name in [SUMMARY, *(old["files"] if old["job"] == self.name else [])]:
-                path = self.folder / name
-                if path.resolve().is_relative_to(self.folder.resolve()) and str(path.resolve()) not in inputs:
-                    path.unlink(missing_ok=True)
+        if old := result_in(self.folder):
+            self.remove(self.folder, [SUMMARY, *(old.summary["files"] if old.summary["job"] == self.name else [])])
+
+    def remove(self, folder: Path, names: Sequence[str]) -> None:
+        """Never an input, nor anything outside the job's folder."""
+        inputs = {record["path"] for record in self._inputs}
+        for path in (folder / name for name in names):
+            if path.resolve().is_relative_to(self.folder.resolve()) and str(path.resolve()) not in inputs:
+                path.unlink(missing_ok=True)
+
+    def give_up(self, error: BaseException) -> None:
+        if not self._claimed:
+            self.objects.discard()
+        why = "It was interrupted." if isinstance(error, KeyboardInterrupt) else f"It could not go on: {error}"
+        with suppress(OSError):
+            self.page.stop(why if isinstance(error, InputError) else f"{why.rstrip('.')}. The same command resumes it.")
 
 
 def _first_difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
@@ -186,19 +219,23 @@ def _first_difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
 
 
 @contextmanager
-def running(name: str, options: dict[str, Any]) -> Iterator[Job]:
+def running(name: str, arguments: dict[str, Any]) -> Iterator[Job]:
     """Call it first in a job's function, with `locals()`."""
-    options = {key: value for key, value in options.items() if key != "settings"} | options.get("settings", {})
+    options, callback = options_of(arguments), arguments.get("progress")
     with ExitStack() as cleanup, file_errors():
         job = Job(name, options, cleanup)
-        account = stage_seconds.set(job.stage_seconds)
+        account, page = stage_seconds.set(job.stage_seconds), live_page.set(job.page)
         log.addHandler(job.warnings)
         try:
-            with using(options):
+            with using(options), listening(job.page.hear, *([callback] if callback else []), job=name), file_errors():
                 yield job
+        except BaseException as error:
+            job.give_up(error)
+            raise
         finally:
             log.removeHandler(job.warnings)
             stage_seconds.reset(account)
+            live_page.reset(page)
             # With a handler attached, Python's own fallback stayed silent.
             if not log.hasHandlers():
                 for message in job.warnings.messages:

@@ -1,6 +1,7 @@
 """The options that several jobs share, each with its help."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,14 +9,21 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from cyclopts import Parameter
 
-from frazil.data import InputError, Particles
+from frazil.compute.progress import Listener
+from frazil.data import InputError, Map, Particles
 from frazil.formats.columns import Columns
 from frazil.formats.particles import read_columns
 from frazil.jobs.resources import Resources
 
 FilePath = Path | str
 
-ParticleFile = Annotated[FilePath, Parameter(help="A RELION STAR file or a cryoSPARC .cs file.")]
+# The command line can only give a path where Python can also give an object.
+_AS_PATH = Parameter(n_tokens=1, accepts_keys=False, metavar="PATH", converter=lambda _, tokens: Path(tokens[0].value))
+MapFile = Annotated[FilePath | Map, _AS_PATH]
+OptionalMap = Annotated[FilePath | Map | None, _AS_PATH]
+JobFolder = Annotated[str | os.PathLike[str], _AS_PATH, Parameter(help="The folder of a finished job.")]
+ParticleFile = Annotated[FilePath | Particles, _AS_PATH, Parameter(help="A RELION STAR file or a cryoSPARC .cs file.")]
+OnProgress = Annotated[Listener | None, Parameter(parse=False)]
 Out = Annotated[
     FilePath | None,
     Parameter(alias="-o", help="The folder for the results. By default a new one, named after the job."),
@@ -25,7 +33,8 @@ Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
 Sym = Annotated[str, Parameter(help="The point group, on RELION's axes: Cn, Dn, T, O, or I1 to I4 (I is I2).")]
 Diameter = Annotated[float | None, Parameter(help="The particle's diameter in Å. By default it is estimated.")]
 Reference = Annotated[
-    FilePath | None,
+    FilePath | Map | None,
+    _AS_PATH,
     Parameter(
         help="A map of the molecule, of any box, voxel size and grey scale, centred and on the symmetry axes. "
         "By default one is found from the particles."

@@ -9,15 +9,19 @@ from frazil.bayes.model import Problem
 from frazil.compute.progress import stage
 from frazil.data import Map
 from frazil.formats.mrc import write_map
+from frazil.jobs.diagnosis import at_nyquist, check_nyquist, check_views
 from frazil.jobs.folder import Job
 from frazil.maps.fsc import crossing
-from frazil.report.figures import Picture, fsc_plot, map_slices, view_distribution
+from frazil.maps.masks import sphere_mask
+from frazil.report.figures import fsc_plot, map_slices, view_distribution
+from frazil.report.picture import Picture
+from frazil.report.surfaces import surfaces
 
 MAP_FILES = ["map.mrc", "half1.mrc", "half2.mrc"]
 
 
 def resolution_verdict(resolution_angstroms: float, pixel_angstroms: float) -> str:
-    at_limit = resolution_angstroms < 2.05 * pixel_angstroms
+    at_limit = at_nyquist(resolution_angstroms, pixel_angstroms)
     return f"Resolution {resolution_angstroms:.2f} Å (FSC 0.143{', the limit of these pixels' if at_limit else ''})."
 
 
@@ -47,10 +51,16 @@ def save_reconstruction(job: Job, state: State) -> tuple[dict[str, Any], list[Pi
         **problem_figures(problem),
         "fsc": {"halves": np.round(curve, 4)},
     }
+    check_nyquist(figures["resolution_angstroms"], spectra.pixel_angstroms)
+    with stage("directional FSC"):
+        sphere = sphere_mask(model.joined.shape, problem.diameter_boxes)
+        directions, by_direction = check_views(maps[1], maps[2], sphere, crossing(curve))
     with stage("report"):
         pictures = [
+            surfaces({"Map": maps[0]}),
             fsc_plot({"halves": curve}, spectra.box_angstroms),
-            map_slices(maps[0]),
             view_distribution(rotations, problem.symmetry.rotations),
+            *by_direction,
+            map_slices(maps[0]),
         ]
-    return figures, pictures
+    return figures | directions, pictures

@@ -12,17 +12,29 @@ from frazil.data import InputError, Map, Real
 from frazil.formats.models import is_model, read_atoms
 from frazil.formats.mrc import read_header, read_map, write_map
 from frazil.formats.postprocess_star import write_postprocess_star
+from frazil.jobs.diagnosis import check_mask, check_nyquist, check_views, doubt_about
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import fitted_map, fitted_mask
-from frazil.jobs.options import FilePath, Out, Overwrite, Seed, check_pixel_size, require
+from frazil.jobs.options import (
+    FilePath,
+    MapFile,
+    OnProgress,
+    OptionalMap,
+    Out,
+    Overwrite,
+    Seed,
+    check_pixel_size,
+    require,
+)
 from frazil.jobs.outputs import resolution_verdict
-from frazil.jobs.results import Result
+from frazil.jobs.results import Postprocessed
 from frazil.maps.atoms import density_of, natural_centre
 from frazil.maps.fsc import crossing, fsc, masked_fsc
 from frazil.maps.local_resolution import local_resolution
 from frazil.maps.masks import envelope_mask
 from frazil.maps.sharpening import guinier_fit, sharpen
 from frazil.report.figures import fsc_plot, guinier_plot, map_slices
+from frazil.report.surfaces import surfaces
 
 _MAP_FILES = ["map.mrc", "map_masked.mrc", "mask.mrc", "local_resolution.mrc"]
 _LARGEST_BFACTOR = 5000.0
@@ -31,17 +43,18 @@ log = logging.getLogger(__name__)
 
 
 def postprocess(
-    half1: FilePath,
-    half2: FilePath,
+    half1: MapFile,
+    half2: MapFile,
     *,
-    mask: FilePath | None = None,
+    mask: OptionalMap = None,
     bfactor: float | None = None,
-    against: FilePath | None = None,
+    against: OptionalMap = None,
     pixel_size: float | None = None,
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-) -> Result:
+    progress: OnProgress = None,
+) -> Postprocessed:
     """Mask and sharpen a pair of half maps, and measure their resolution.
 
     Parameters
@@ -60,6 +73,7 @@ def postprocess(
         The calibrated voxel size in Å, in place of the header's.
     """
     with running("postprocess", locals()) as job:
+        half1, half2, mask, against = job.file(half1), job.file(half2), job.file(mask), job.file(against)
         require(
             bfactor is None or abs(bfactor) <= _LARGEST_BFACTOR,
             "bfactor",
@@ -79,8 +93,19 @@ def postprocess(
                 envelope = envelope_mask(mean, box_angstroms / crossing(fsc(first.values, second.values)))
             curves = masked_fsc(first.values, second.values, envelope, job.rng)
         radius = crossing(curves.corrected)
-        if curves.randomised[int(radius)] > 0.1 and radius > curves.randomised_from_shell + 2:
-            log.warning("The mask adds correlation of its own. The FSC is corrected for it; a softer mask is safer.")
+        verdict, doubt = resolution_verdict(box_angstroms / radius, pixel), doubt_about(half1)
+        if doubt and doubt[1] < radius:
+            log.warning(
+                "The FSC is too hopeful. It reaches %.2f Å, but the refinement found that %s, so its figure is kept.",
+                box_angstroms / radius,
+                doubt[0],
+            )
+            radius = doubt[1]
+            verdict = f"Resolution {box_angstroms / radius:.2f} Å (the refinement's cautious figure)."
+        check_mask(curves)
+        check_nyquist(box_angstroms / radius, pixel)
+        with stage("directional FSC"):
+            directions, by_direction = ({}, []) if doubt else check_views(first, second, envelope, radius)
         with stage("sharpening"):
             fit = guinier_fit(replace(mean, values=mean.values * envelope), curves.corrected, radius)
             if bfactor is None:
@@ -89,7 +114,7 @@ def postprocess(
                     log.warning("The resolution is too coarse to fit a B-factor. Give --bfactor to sharpen the map.")
             sharp = sharpen(mean, curves.corrected, radius, bfactor)
         with stage("local resolution"):
-            local = local_resolution(first, second, radius)
+            local = np.maximum(local_resolution(first, second, radius), box_angstroms / radius if doubt else 0)
 
         for name, values in zip(_MAP_FILES, (sharp, sharp * envelope, envelope, local), strict=True):
             write_map(job.path(name), replace(first, values=values))
@@ -106,23 +131,28 @@ def postprocess(
         figures: dict[str, Any] = {
             "resolution_angstroms": box_angstroms / radius,
             "unmasked_resolution_angstroms": box_angstroms / crossing(curves.unmasked),
+            **directions,
             "bfactor_angstroms2": bfactor,
             "box": box,
             "pixel_angstroms": pixel,
         }
-        verdict = f"{resolution_verdict(box_angstroms / radius, pixel)} B-factor {bfactor:.0f} Å²."
+        verdict += f" B-factor {bfactor:.0f} Å²."
         if rivals:
             shown["against"] = max((fsc(mean.values * envelope, rival * envelope) for rival in rivals), key=np.sum)
             figures["against_resolution_angstroms"] = agreement = box_angstroms / crossing(shown["against"], 0.5)
             verdict += f" It agrees with {Path(against or '').name} to {agreement:.2f} Å (FSC 0.5)."
         figures["fsc"] = {name: np.round(curve, 4) for name, curve in shown.items()}
         inside = replace(first, values=np.where(envelope > 0.5, local, np.nan))
+        with stage("report"):
+            viewer = surfaces({"Map": replace(first, values=sharp * envelope)}, "Sharpened and masked map")
         pictures = [
+            viewer,
             fsc_plot(shown, box_angstroms),
-            map_slices(replace(first, values=sharp), "Sharpened map"),
-            map_slices(inside, "Local resolution", "viridis", "Å"),
-            map_slices(replace(first, values=envelope), "Mask"),
             guinier_plot(fit),
+            *by_direction,
+            map_slices(replace(first, values=sharp), "Slices of the sharpened map"),
+            map_slices(inside, "Local resolution", "Viridis", "Resolution (Å)"),
+            map_slices(replace(first, values=envelope), "Mask", label="Weight"),
         ]
         return job.finish(verdict, figures, pictures)
 

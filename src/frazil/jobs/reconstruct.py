@@ -8,10 +8,18 @@ from frazil.bayes.start import reconstruct_from
 from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.folder import running
-from frazil.jobs.options import Out, Overwrite, ParticleFile, Seed, Settings, Sym
+from frazil.jobs.options import (
+    OnProgress,
+    Out,
+    Overwrite,
+    ParticleFile,
+    Seed,
+    Settings,
+    Sym,
+)
 from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
 from frazil.jobs.particle_files import load_particles, split_halves
-from frazil.jobs.results import Result
+from frazil.jobs.results import Reconstruction
 from frazil.jobs.rounds import Rounds
 
 log = logging.getLogger(__name__)
@@ -24,10 +32,12 @@ def reconstruct(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    progress: OnProgress = None,
     **settings: Unpack[Settings],
-) -> Result:
+) -> Reconstruction:
     """Make a map and its halves from particles with known poses."""
     with running("reconstruct", locals()) as job:
+        particles = job.file(particles)
         symmetry = point_group(sym)
         loaded = load_particles(particles, settings, fewest=2, posed=True)
         given = loaded.usable

@@ -11,12 +11,14 @@ from frazil.bayes.refinement import MAX_ROUNDS, VAGUE_WEIGHT, RefinementSchedule
 from frazil.bayes.start import reconstruct_from
 from frazil.data import InputError, Poses
 from frazil.imaging.symmetry import point_group
+from frazil.jobs.diagnosis import DOUBT
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import fitted_mask
 from frazil.jobs.options import (
     Diameter,
-    FilePath,
     InitialResolution,
+    OnProgress,
+    OptionalMap,
     Out,
     Overwrite,
     ParticleFile,
@@ -28,7 +30,7 @@ from frazil.jobs.options import (
 )
 from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
 from frazil.jobs.particle_files import load_for_alignment, save_particles, split_halves
-from frazil.jobs.results import Result
+from frazil.jobs.results import Refinement
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import NO_MATCH, BlurredReference, pose_problem
 from frazil.maps.fsc import crossing
@@ -46,14 +48,15 @@ def refine(
     ref: Reference = None,
     sym: Sym = "C1",
     diameter: Diameter = None,
-    mask: FilePath | None = None,
+    mask: OptionalMap = None,
     local: bool = False,
     initial_resolution: InitialResolution = 40.0,
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    progress: OnProgress = None,
     **settings: Unpack[Settings],
-) -> Result:
+) -> Refinement:
     """Refine particles against a reference to a gold-standard map.
 
     Parameters
@@ -64,6 +67,7 @@ def refine(
         Start from the poses in the file, and search only near them.
     """
     with running("refine", locals()) as job:
+        particles, ref, mask = job.file(particles), job.file(ref), job.file(mask)
         symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, posed=local)
         given = loaded.usable
         if mask and not (ref or local):
@@ -88,18 +92,22 @@ def refine(
         resolution = figures["resolution_angstroms"]
         if resolution > max(initial_resolution / _REFERENCE_REACH, 2.1 * given.pixel_angstroms):
             figures["resolution_angstroms"] = resolution = max(resolution, initial_resolution)
+            figures[DOUBT] = "the halves agree little further than their shared reference"
             log.warning("The halves agree little further than the reference that both began with. The map may echo it.")
         verdict = resolution_verdict(resolution, given.pixel_angstroms)
         if state.posteriors.best["weight"].mean() < VAGUE_WEIGHT:
             cautious = problem.spectra.box_angstroms / crossing(state.model.signal_shares[0], 0.5)
             figures["resolution_angstroms"] = max(resolution, cautious)
+            figures[DOUBT] = "many particles fit several poses equally well"
             verdict = f"Resolution {figures['resolution_angstroms']:.2f} Å (FSC 0.5)."
             log.warning(
                 "Many particles fit several poses about equally well. Unless the molecule has more symmetry than was "
                 "given, the map is an average over them, on which the halves agree all the same. So the resolution is "
-                "taken at FSC 0.5, and that of postprocess will be too fine."
+                "taken at FSC 0.5."
             )
-        if findings["rounds"]:
+        if not findings["rounds"]:
+            figures[DOUBT] = "the images do not match the reference"
+        else:
             verdict += f" Angles are accurate to about {findings['angle_accuracy_degrees']:.2g}°."
             pictures.append(resolution_by_round([entry["resolution_angstroms"] for entry in findings["rounds"]]))
         return job.finish(verdict, figures | findings, pictures)
@@ -109,7 +117,10 @@ def _converge(state: State, global_search: bool, rounds: Rounds) -> dict[str, An
     schedule = RefinementSchedule(state, global_search)
     rounds(state, schedule)
     if not schedule.converged:
-        log.warning("The map was still improving after %d rounds. Refine again from it with --local.", MAX_ROUNDS)
+        log.warning(
+            "The refinement did not converge. After %d rounds the map still gained. Go on with --local.",
+            MAX_ROUNDS,
+        )
     posteriors = state.posteriors
     return {
         "angle_accuracy_degrees": rounds.history[-1]["angle_accuracy_degrees"],

@@ -1,15 +1,22 @@
 """Running the EM loop for a job: a line, a record and a checkpoint for each round."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from frazil.bayes.em import Schedule, State, iterate
-from frazil.bayes.model import Step
+from frazil.bayes.model import Model, Step
 from frazil.bayes.quality import resolution_shells
+from frazil.data import Map
 from frazil.jobs.checkpoints import Checkpoints
+from frazil.jobs.live import live_page
 from frazil.maps.fsc import crossing
+from frazil.report.figures import fsc_plot, resolution_by_round
+from frazil.report.galleries import gallery
+from frazil.report.picture import Picture
+from frazil.report.surfaces import surfaces
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +66,20 @@ class Rounds:
             "class_shares": model.class_shares.round(4).tolist(),
         }
         self.history.append(entry)
+        news = f"angles within {entry['angle_accuracy_degrees']:.2g}°"
+        news = news if gold_standard else f"{len(model.class_shares)} class(es)"
+        news = f"{step.label}: {len(step.rows)} particles, {entry['resolution_angstroms']:.2f} Å, {news}."
         if not step.quiet:
-            news = f"angles within {entry['angle_accuracy_degrees']:.2g}°"
-            news = news if gold_standard else f"{len(model.class_shares)} class(es)"
-            log.info("%s: %d particles, %.2f Å, %s.", step.label, len(step.rows), entry["resolution_angstroms"], news)
+            log.info("%s", news)
+        if page := live_page.get(None):
+            page.show(news, partial(_pictures_so_far, model, state.problem.spectra.box_angstroms, list(self.history)))
+
+
+def _pictures_so_far(model: Model, box_angstroms: float, history: list[dict[str, Any]]) -> list[Picture]:
+    maps, pixel = model.maps.mean(axis=0), box_angstroms / model.maps.shape[-1]
+    pictures = [resolution_by_round([entry["resolution_angstroms"] for entry in history])]
+    if model.flat:
+        return [gallery(maps[:, 0], pixel, "2D classes so far", "They are numbered when the job ends."), *pictures]
+    if len(model.maps) == 2:
+        pictures.append(fsc_plot({"halves": model.signal_shares[0]}, box_angstroms))
+    return [surfaces({f"Class {k}": Map(values, pixel) for k, values in enumerate(maps, 1)}, "So far"), *pictures]

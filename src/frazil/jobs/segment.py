@@ -20,10 +20,21 @@ from frazil.formats.seg import write_seg
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.folder import Job, running
 from frazil.jobs.map_files import numbered_maps
-from frazil.jobs.options import FilePath, Out, Overwrite, Seed, check_pixel_size, require
-from frazil.jobs.results import Result
+from frazil.jobs.options import (
+    FilePath,
+    MapFile,
+    OnProgress,
+    Out,
+    Overwrite,
+    Seed,
+    check_pixel_size,
+    require,
+)
+from frazil.jobs.results import Segments
 from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
-from frazil.report.segments import fitness_by_generation, segment_colours, segment_views
+from frazil.report.picture import palette
+from frazil.report.segments import fitness_by_generation
+from frazil.report.surfaces import Subunits, surfaces
 from frazil.segmentation.evidence import Survey
 from frazil.segmentation.fitness import FEATURE_COUNTS
 from frazil.segmentation.painting import subunit_maps
@@ -41,7 +52,7 @@ log = logging.getLogger(__name__)
 
 
 def segment(
-    map: FilePath,
+    map: MapFile,
     *,
     subunits: int | None = None,
     masses: str | Sequence[float] | None = None,
@@ -53,7 +64,8 @@ def segment(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-) -> Result:
+    progress: OnProgress = None,
+) -> Segments:
     """Split a map into its subunits.
 
     Parameters
@@ -76,6 +88,7 @@ def segment(
         The calibrated voxel size in Å, in place of the header's.
     """
     with running("segment", locals()) as job:
+        map = job.file(map)
         check_pixel_size(pixel_size)
         require(level is None or bool(np.isfinite(level)), "level", level, "a finite number")
         knowledge = _knowledge(subunits, masses)
@@ -100,7 +113,7 @@ def segment(
         count = len(found.mate_sets)
         _warn(surveyed, found, knowledge)
 
-        names, colours = numbered_maps("subunit", count), segment_colours(count)
+        names, colours = numbered_maps("subunit", count), palette(count)
         with stage("write"):
             _save(job, found, names, colours, density, level, path)
         figures = _figures(surveyed, found, names, density, level)
@@ -114,8 +127,8 @@ def segment(
                 " proportion {proportion:.2f}, consistency {consistency}."
             ).format(**figures)
         with stage("report"):
-            pictures = [segment_views(found.labels, colours), fitness_by_generation(found.fitness_by_generation)]
-        return job.finish(verdict, figures, pictures)
+            viewer = surfaces({"Subunits": Subunits(density, found.labels, level), "Map": density}, "Subunits")
+        return job.finish(verdict, figures, [viewer, fitness_by_generation(found.fitness_by_generation)])
 
 
 def load_scorer(path: FilePath | None = None) -> Scorer:

@@ -7,35 +7,43 @@ from typing import Annotated
 import numpy as np
 from cyclopts import Parameter
 
-from frazil.bayes.quality import GOOD_QUALITY
 from frazil.data import Flags, Index, InputError
+from frazil.formats.columns import kinds_of
 from frazil.formats.particles import read_particles
+from frazil.jobs.classes import good_classes
 from frazil.jobs.folder import running
-from frazil.jobs.options import FilePath, ImageRoot, Out, Overwrite, require
+from frazil.jobs.options import (
+    ImageRoot,
+    JobFolder,
+    OnProgress,
+    Out,
+    Overwrite,
+    require,
+)
 from frazil.jobs.particle_files import save_particles
-from frazil.jobs.results import Result, read_result
-from frazil.report.figures import gallery
+from frazil.jobs.results import ParticleResult, Result, read_result
+from frazil.report.galleries import gallery
 
 ClassNumbers = Annotated[str | Sequence[int] | None, Parameter(n_tokens=1, converter=lambda _, tokens: tokens[0].value)]
 
 
 def select(
-    job: FilePath,
+    job: JobFolder,
     *,
     classes: ClassNumbers = None,
     auto: bool = False,
     component: int = 1,
     between: Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True)] = None,
+    once: bool = False,
     out: Out = None,
     image_root: ImageRoot = None,
     overwrite: Overwrite = False,
-) -> Result:
+    progress: OnProgress = None,
+) -> ParticleResult:
     """Keep the particles of some of a job's classes.
 
     Parameters
     ----------
-    job
-        The folder of a finished job.
     classes
         Class numbers and ranges, such as 1,3,7-9.
     auto
@@ -44,12 +52,14 @@ def select(
         Which coordinate of a variability job --between means, from 1.
     between
         Keep the particles whose coordinate lies between these two values.
+    once
+        Undo a symmetry expansion: keep one row for each particle that has most of its copies among those chosen.
     """
     with running("select", locals()) as selecting:
-        source = read_result(Path(job))
+        source = read_result(job := Path(job))
         if "particles.star" not in source.summary["files"]:
             raise InputError(f"{job} holds no particles.star. Give the folder of a job that sorted particles.")
-        given = read_particles(source / "particles.star", Path(image_root) if image_root else None)
+        given = read_particles(source / "particles.star", image_root)
         numbers, kept = given.table["rlnClassNumber"].astype(int), np.ones(len(given), bool)
         if classes is not None:
             kept &= np.isin(numbers, _parse(classes, max(len(source.summary.get("class_table", [])), numbers.max())))
@@ -61,6 +71,8 @@ def select(
             )
         if auto or (classes is None and between is None):
             kept &= np.isin(numbers, _good_classes(source))
+        if once:
+            kept = _one_copy_each(given.table["rlnImageName"], kept)
         if not kept.any():
             raise InputError(f"That choice keeps none of the particles of {job}. See {source.report} for its classes.")
         selecting.stacks = given.images.paths
@@ -71,12 +83,23 @@ def select(
         usual = np.array([optics.box == given.box for optics in given.optics])[given.optics_index]
         examples = {"Kept": np.flatnonzero(kept & usual), "Left out": np.flatnonzero(~kept & usual)}
         pictures = [
-            gallery(given.images.read(rows[:: -(-len(rows) // 16)]), title, "A sample of the images.")
+            gallery(
+                given.images.read(rows[:: -(-len(rows) // 20)]), given.pixel_angstroms, title, "A sample of the images."
+            )
             for title, rows in examples.items()
             if len(rows)
         ]
-        verdict = f"Kept {kept.sum()} of {len(given)} particles, from classes {', '.join(map(str, chosen))}."
+        offered = len(set(given.table["rlnImageName"])) if once else len(given)
+        listed = f"class{'es' * (len(chosen) > 1)} {', '.join(map(str, chosen))}"
+        verdict = f"Kept {kept.sum()} of {offered} particles, from {listed}."
         return selecting.finish(verdict, {"particles": int(kept.sum()), "selected_classes": chosen}, pictures)
+
+
+def _one_copy_each(image_names: np.ndarray, kept: Flags) -> Flags:
+    images, rows = kinds_of(image_names), np.flatnonzero(kept)
+    agreed = np.bincount(images, kept) > np.bincount(images) / 2
+    firsts = rows[np.unique(images[rows], return_index=True)[1]]
+    return np.isin(np.arange(len(kept)), firsts) & agreed[images]
 
 
 def _parse(classes: str | Sequence[int], last: int) -> Index:
@@ -92,7 +115,7 @@ def _parse(classes: str | Sequence[int], last: int) -> Index:
 def _good_classes(source: Result) -> list[int]:
     if "class_table" not in source.summary:
         raise InputError(f"The classes of {source.folder} have no quality scores. Name some with --classes.")
-    return [entry["number"] for entry in source.summary["class_table"] if entry["quality"] >= GOOD_QUALITY]
+    return good_classes(source.summary["class_table"])
 
 
 def _in_range(source: Result, component: int, between: tuple[float, float]) -> Flags:

@@ -15,19 +15,29 @@ from frazil.imaging.grid import fast_even_size
 from frazil.imaging.simulation import draw_truth, simulate_images
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import numbered_maps
-from frazil.jobs.options import FilePath, Out, Overwrite, Seed, check_pixel_size, require
+from frazil.jobs.options import (
+    MapFile,
+    OnProgress,
+    Out,
+    Overwrite,
+    Seed,
+    check_pixel_size,
+    require,
+)
 from frazil.jobs.particle_files import LARGEST_BOX, SMALLEST_BOX
-from frazil.jobs.results import Result
+from frazil.jobs.results import Simulation
 from frazil.maps.atoms import density_of, natural_centre, reach_angstroms
 from frazil.maps.resample import regrid
-from frazil.report.figures import gallery, map_slices, view_distribution
+from frazil.report.figures import view_distribution
+from frazil.report.galleries import gallery
+from frazil.report.surfaces import surfaces
 
 _MODEL_PIXEL_ANGSTROMS = 2.0
 _BOX_DIAMETERS = 1.4
 
 
 def simulate(
-    *structures: FilePath,
+    *structures: MapFile,
     n: Annotated[int, Parameter(name="-n")] = 1000,
     snr: float = 0.05,
     shares: Annotated[list[float] | None, Parameter(consume_multiple=True, negative=())] = None,
@@ -41,7 +51,8 @@ def simulate(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-) -> Result:
+    progress: OnProgress = None,
+) -> Simulation:
     """Make particle images with known parameters from maps or atomic models.
 
     Parameters
@@ -72,6 +83,7 @@ def simulate(
     with running("simulate", locals()) as job:
         if not structures:
             raise InputError("No structure was given. Name at least one map or atomic model.")
+        paths = [Path(job.file(structure)) for structure in structures]
         require(n >= 1, "n", n, "at least 1")
         require(snr > 0, "snr", snr, "positive")
         require(0 <= top_views <= 1, "top-views", top_views, "from 0 to 1")
@@ -83,8 +95,8 @@ def simulate(
         usable = odds.shape == (len(structures),) and (odds >= 0).all() and 0 < odds.sum() < np.inf
         require(bool(usable), "shares", shares, f"{len(structures)} numbers of 0 or more, one for each state")
         names = numbered_maps("state", len(structures))
-        maps, pixel = _on_one_grid([Path(path) for path in structures], box, pixel_size, bfactor)
-        job.claim([*names, "particles.mrcs", "particles.star"], structures)
+        maps, pixel = _on_one_grid(paths, box, pixel_size, bfactor)
+        job.claim([*names, "particles.mrcs", "particles.star"], paths)
 
         box = maps.shape[-1]
         truth = draw_truth(n, odds / odds.sum(), shift, defocus, top_views, job.rng)
@@ -92,10 +104,10 @@ def simulate(
             for rows, images in simulate_images(maps, pixel, truth, snr, noise == "coloured", job.rng):
                 stack[rows] = images
                 advance(len(images))
-            pictures = [gallery(stack[:16], "Particles", "The first images.")]
+            pictures = [gallery(stack[:20], pixel, "Particles", "The first images.")]
         for name, values in zip(names, maps, strict=True):
             write_map(job.path(name), Map(values, pixel))
-            pictures.append(map_slices(Map(values, pixel), name))
+        pictures.append(surfaces({f"State {number}": Map(values, pixel) for number, values in enumerate(maps, 1)}))
         known = {
             "rlnMicrographName": np.array([f"micrograph{number + 1:05d}.mrc" for number in truth.micrographs]),
             "rlnClassNumber": truth.states + 1,

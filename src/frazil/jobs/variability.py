@@ -19,7 +19,8 @@ from frazil.jobs.folder import Job, running
 from frazil.jobs.map_files import fitted_mask, numbered_maps
 from frazil.jobs.options import (
     Diameter,
-    FilePath,
+    OnProgress,
+    OptionalMap,
     Out,
     Overwrite,
     ParticleFile,
@@ -30,10 +31,12 @@ from frazil.jobs.options import (
     require,
 )
 from frazil.jobs.particle_files import load_particles, save_particles, split_halves
-from frazil.jobs.results import Result
+from frazil.jobs.results import Variation
 from frazil.maps.fsc import crossing
 from frazil.maps.masks import sphere_mask
-from frazil.report.figures import Picture, map_slices
+from frazil.report.figures import map_slices
+from frazil.report.picture import Picture
+from frazil.report.surfaces import surfaces
 from frazil.report.variability import change_slices, coordinate_plots, eigenvalue_histogram, rank_plot
 
 FEWEST_PARTICLES, MOST_COMPONENTS, FRAMES = 200, 30, 11
@@ -50,13 +53,14 @@ def variability(
     *,
     sym: Sym = "C1",
     diameter: Diameter = None,
-    mask: FilePath | None = None,
+    mask: OptionalMap = None,
     components: int = 6,
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    progress: OnProgress = None,
     **settings: Unpack[Settings],
-) -> Result:
+) -> Variation:
     """Count the states and find the motions of particles with known poses.
 
     Parameters
@@ -67,6 +71,7 @@ def variability(
         The most components to report. The data decide how many there are.
     """
     with running("variability", locals()) as job:
+        particles, mask = job.file(particles), job.file(mask)
         symmetry = point_group(sym)
         require(1 <= components <= MOST_COMPONENTS, "components", components, f"from 1 to {MOST_COMPONENTS}")
         loaded = load_particles(particles, settings, FEWEST_PARTICLES, posed=True)
@@ -181,18 +186,20 @@ def _figures(data: Dataset, mean: Mean, found: Variability) -> dict[str, Any]:
 
 def _pictures(data: Dataset, mean: Mean, found: Variability) -> list[Picture]:
     pixel, low, states = data.spectra.pixel_angstroms, found.low_resolution, found.states
+    shown = {}
+    if _outcome(found) == "states":
+        shown = {f"State {k + 1}: {share:.0%}": states.centres[k] for k, share in enumerate(states.shares)}
+    elif found.rank:
+        shown = dict(zip(("One end", "Middle", "Other end"), found.path(3), strict=True))
+    maps = {name: Map(mean.values + mixed(place, found.eigenvolumes), pixel) for name, place in shown.items()}
     pictures = [
+        surfaces(maps | {"Mean": Map(mean.values, pixel)}, "States" if shown else "Mean"),
+        *coordinate_plots(found.coordinates, found.uncertainties, states.classes),
         rank_plot(found.validation.variances, found.validation.edges, found.rank),
         eigenvalue_histogram(low.eigenvalues, low.noise_eigenvalues, data.spectra.box_angstroms / low.last_shell),
-        coordinate_plots(found.coordinates, found.uncertainties, states.classes),
-        map_slices(Map(mean.values, pixel), "Mean"),
+        map_slices(Map(mean.values, pixel), "Slices of the mean"),
     ]
     for number, values in enumerate(found.eigenvolumes, 1):
         title = f"Eigenvolume {number}" if found.rank else "The best candidate, which is not significant"
         pictures.append(change_slices(Map(values, pixel), title))
-    shown = {}
-    if _outcome(found) == "states":
-        shown = {f"Class {k + 1}: {share:.0%}": states.centres[k] for k, share in enumerate(states.shares)}
-    elif found.rank:
-        shown = dict(zip(("First frame", "Last frame"), found.path(2), strict=True))
-    return pictures + [map_slices(Map(mean.values + mixed(z, found.eigenvolumes), pixel), t) for t, z in shown.items()]
+    return pictures

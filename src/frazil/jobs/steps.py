@@ -1,0 +1,109 @@
+"""Ordinary jobs in numbered folders inside another job's."""
+
+import inspect
+import logging
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import frazil
+from frazil.data import InputError
+from frazil.jobs.folder import Job
+from frazil.jobs.provenance import command_line, deciding, options_of, unchanged
+from frazil.jobs.resources import Resources
+from frazil.jobs.results import REPORT, Result, result_in
+
+Kind = TypeVar("Kind", bound=Result)
+
+_STEP_FOLDER = re.compile(r"[0-9]{2,}_[a-z0-9_]+")
+
+log = logging.getLogger(__name__)
+
+
+def step_folders(job: Job) -> list[str]:
+    """Those that are there already. How many there will be is not known before the work."""
+    return sorted(path.name for path in job.folder.glob("*") if _STEP_FOLDER.fullmatch(path.name))
+
+
+def _is_current(result: Result, options: dict[str, Any]) -> bool:
+    summary = result.summary
+    return (
+        (summary["frazil_version"], deciding(summary["options"])) == (frazil.__version__, deciding(options))
+        and all((result / name).exists() for name in summary["files"])
+        and all(map(unchanged, summary["inputs"]))
+    )
+
+
+def _first_sentence(text: str) -> str:
+    return re.sub(r"[0-9]+", "", text.partition(". ")[0])
+
+
+class Steps:
+    """A step that has finished before, with the same options and input, is not done again."""
+
+    def __init__(self, job: Job, first_number: int = 1) -> None:
+        self.job, self._number = job, first_number
+        self.records = job.page.steps
+        log.info("To follow the run, open %s in a browser.", job.page.path)
+
+    def take(
+        self,
+        function: Callable[..., Kind],
+        *inputs: Any,
+        title: str,
+        reason: str,
+        hint: str,
+        tag: str = "",
+        **options: Any,
+    ) -> Kind:
+        """`tag` ends the folder's name. `hint` says which settings are worth changing."""
+        job, name, signature = self.job, function.__name__, inspect.signature(function)
+        folder = job.folder / f"{self._number:02d}_{name}{tag}"
+        self._number += 1
+        if "seed" in signature.parameters:
+            options["seed"] = job.options["seed"]
+        if "settings" in signature.parameters:
+            options |= {key: value for key, value in job.options.items() if key in Resources.__annotations__}
+        call = signature.bind(*inputs, **options)
+        call.apply_defaults()
+        wanted = options_of(call.arguments)
+        # With no -o the command makes a new folder, and leaves this run as it is.
+        record = {"title": title, "folder": folder.name, "reason": reason, "verdict": "", "hint": hint}
+        self.records.append(record := record | {"command": command_line(name, wanted)})
+        # From here on, the run counts as having work to lose if it is started with other options.
+        job.checkpoints.remember(lambda: folder.name)
+
+        log.info("\n%s: %s. %s", folder.name, title, reason)
+        problems = list(job.warnings.messages)
+        if not ((result := result_in(folder)) and _is_current(result, wanted)):
+            job.page.show(f"Step {self._number - 1}: {title}.")
+            job.page.write()
+            try:
+                result = function(*inputs, **options, out=folder, overwrite=folder.exists())
+            except InputError as error:
+                record["verdict"] = f"It was refused. {error}"
+                record["folder"] = folder.name if (folder / REPORT).exists() else None
+                raise
+        log.info("%s", result.verdict)
+        record["verdict"] = result.verdict
+        self._add_problems(problems, result.warnings, f" ({folder.name})", tag)
+        return cast(Kind, result)
+
+    def _add_problems(self, earlier: list[str], new: list[str], place: str, tag: str) -> None:
+        """Most steps find the same problems again. The last word on the main map stands, and a state adds only news."""
+        kinds = {_first_sentence(text): text for text in earlier}
+        found = {_first_sentence(text + place): text + place for text in new}
+        self.job.warnings.messages[:] = (kinds | found | (kinds if tag else {})).values()
+
+    def leave_out(self, title: str, reason: str) -> None:
+        log.info("\n%s is left out. %s", title, reason)
+        self.records.append({"title": title, "folder": None, "reason": reason, "verdict": "", "command": None})
+
+    def remove_strays(self) -> None:
+        """The steps of a run that this one replaces would pass for this one's."""
+        for name in set(step_folders(self.job)) - {record["folder"] for record in self.records}:
+            if stray := result_in(folder := self.job.folder / name):
+                self.job.remove(folder, [*stray.summary["files"], ".lock"])
+                with suppress(OSError):
+                    folder.rmdir()
