@@ -1,6 +1,6 @@
 """Singer and Katsevich's two-class, three-class and continuous experiments, at falling SNR.
 
-uv run python benchmarks/variability_snr.py histograms.png
+uv run --with matplotlib python benchmarks/variability_snr.py histograms.png
 """
 
 import sys

@@ -13,7 +13,7 @@ from frazil.jobs.steps import Steps, step_folders
 from frazil.maps.atoms import density_of
 from frazil.maps.specimen import lump, ring_with_arms
 
-_SYMMETRY, _BOX, _PIXEL_ANGSTROMS, _BFACTOR = "C3", 60, 3.2, 400.0
+_SYMMETRY, _BOX, _PIXEL_ANGSTROMS, _BFACTOR = "C3", 60, 3.2, 550.0
 _PICKS, _SNR, _SHARES = 1600, 0.1, [52.0, 38.0, 10.0]
 _JUNK_BFACTOR = 8000.0
 

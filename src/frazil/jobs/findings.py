@@ -5,12 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from frazil.data import Map
-from frazil.formats.mrc import read_map
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.classes import good_classes
 from frazil.jobs.diagnosis import DOUBT
 from frazil.jobs.provenance import command_line
-from frazil.jobs.results import Classes2d, FirstMaps, Postprocessed, Refinement, Run, Segments, Variation
+from frazil.jobs.results import (
+    Classes2d,
+    FirstMaps,
+    ParticleResult,
+    Postprocessed,
+    Refinement,
+    Run,
+    Segments,
+    Variation,
+)
 from frazil.jobs.steps import Steps
 from frazil.report.figures import fsc_plot, view_distribution
 from frazil.report.galleries import class_gallery
@@ -36,7 +44,7 @@ class Structure:
         return self.final.summary["resolution_angstroms"]
 
     def views(self) -> dict[str, Map | Subunits]:
-        name, density = f"State {self.state}" if self.state else "Map", read_map(self.final / "map_masked.mrc")
+        name, density = f"State {self.state}" if self.state else "Map", self.final.map
         if self.segments is None:
             return {name: density}
         subunits = Subunits(density, self.segments.labels, self.segments.summary["level"])
@@ -55,6 +63,7 @@ class Structure:
 class Findings:
     sym: str
     classes: Classes2d | None = None
+    chosen: ParticleResult | None = None
     first: FirstMaps | None = None
     whole: Structure | None = None
     variation: Variation | None = None
@@ -80,9 +89,8 @@ class Findings:
             pictures.append(surfaces({"Map": self.first.map}, "First map"))
         if self.classes:
             table, pixel = self.classes.summary["class_table"], self.classes.summary["pixel_angstroms"]
-            pictures.append(
-                class_gallery(self.classes.averages, pixel, table, good_classes(table), self.classes.folder)
-            )
+            good = self.chosen.summary["selected_classes"] if self.chosen else good_classes(table)
+            pictures.append(class_gallery(self.classes.averages, pixel, table, good, self.classes.folder))
         return pictures
 
     def _doubt(self) -> str | None:
@@ -105,11 +113,11 @@ class Findings:
             sentences.append("It varies, but not in separate states." if moving else "It shows one state.")
         for one in self.states:
             assert self.variation is not None
-            parts = f" and has {_counted(one.segments.summary['subunits'], 'subunit')}" if one.segments else ""
+            parts = f" and splits into {_counted(one.segments.summary['subunits'], 'subunit')}" if one.segments else ""
             share = self.variation.summary["class_shares"][one.state - 1]
             sentences.append(f"State {one.state} ({share:.0%}) reaches {one.resolution_angstroms:.1f} Å{parts}.")
         if self.whole.segments:
-            sentences.append(f"It has {_counted(self.whole.segments.summary['subunits'], 'subunit')}.")
+            sentences.append(f"It splits into {_counted(self.whole.segments.summary['subunits'], 'subunit')}.")
         return " ".join(sentences)
 
     def _more_symmetry(self) -> str | None:

@@ -42,7 +42,7 @@ def _file_name(given: Map | Particles) -> str:
         if np.ndim(given.values) != 3:
             raise InputError(f"A Map's values have the shape {np.shape(given.values)}. They must be (z, y, x).")
         digest.update(repr((given.values.shape, given.pixel_angstroms, given.origin_angstroms)).encode())
-        digest.update(np.ascontiguousarray(given.values, np.float32))
+        digest.update(np.ascontiguousarray(given.values, np.float32).data)
         return f"map-{digest.hexdigest()[:12]}.mrc"
     poses = vars(given.poses) if given.poses else {}
     for table in (_with_fields_as_columns(given).table, given.optics_table, poses):
@@ -50,7 +50,7 @@ def _file_name(given: Map | Particles) -> str:
             digest.update(ascii((label, np.asarray(column).tolist())).encode())
     digest.update(ascii(given.images.paths).encode())
     for rows in _batches(given) if isinstance(given.images, ArrayImages) else []:
-        digest.update(np.ascontiguousarray(given.images.read(rows)))
+        digest.update(np.ascontiguousarray(given.images.read(rows)).data)
     return f"particles-{digest.hexdigest()[:12]}.star"
 
 

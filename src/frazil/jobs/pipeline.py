@@ -1,9 +1,9 @@
 """The way from picks to subunits: which step comes next, and why."""
 
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,9 @@ from frazil.jobs.findings import Findings, Structure
 from frazil.jobs.options import FilePath
 from frazil.jobs.postprocess import postprocess
 from frazil.jobs.refine import refine
-from frazil.jobs.segment import segment
+from frazil.jobs.results import Classes2d
+from frazil.jobs.second_look import doubtful_classes
+from frazil.jobs.segment import DOUBTFUL_IOU, segment
 from frazil.jobs.select import select
 from frazil.jobs.steps import Steps
 from frazil.jobs.variability import FEWEST_PARTICLES, variability
@@ -33,8 +35,6 @@ _REFERENCE_ANGSTROMS = 40.0
 _FEWEST_IN_STATE, _FEWEST_UNITS_IN_STATE = 100, 400
 _SYMMETRIC_SHARE, _SAME_PARTICLES_SHARE = 0.75, 0.8
 _COARSEST_SEGMENTED_ANGSTROMS = 20.0
-
-log = logging.getLogger(__name__)
 
 
 def reference_resolution_angstroms(box_angstroms: float) -> float:
@@ -57,9 +57,17 @@ class Pipeline:
 
     def go(self, picks: FilePath, count: int, reading: dict[str, Any]) -> Findings:
         """Only the first step needs `reading`: the files that it writes carry those values."""
-        found, particles = self.found, self._clean(picks, count, reading)
+        found = self.found
+        found.classes = classes = self._classify(picks, count, reading)
+        particles = self._select(classes)
+        ref = self._first_map(particles)
+        particles = self._look_again(classes, ref) or particles
+        if found.chosen and found.chosen.summary["particles"] < _LEAST_SHARE_KEPT * count:
+            self.steps.warn(
+                "Most picks were left out. Look at the 2D classes, and choose again if good ones are in red."
+            )
         reason = "Two half sets are refined apart, so that their agreement measures the resolution."
-        found.whole = whole = self._refine(particles, self._first_map(particles), self.sym, reason)
+        found.whole = whole = self._refine(particles, ref, self.sym, reason)
         if DOUBT in whole.refined.summary:
             reason = f"They need sound poses, and the refinement found that {whole.refined.summary[DOUBT]}."
             self.steps.leave_out("The search for states and subunits", reason)
@@ -72,10 +80,10 @@ class Pipeline:
     def _show(self) -> None:
         self.steps.job.page.show("Between steps.", self.found.pictures)
 
-    def _clean(self, picks: FilePath, count: int, reading: dict[str, Any]) -> Path:
+    def _classify(self, picks: FilePath, count: int, reading: dict[str, Any]) -> Classes2d:
         k = self.k or int(np.clip(min(0.6 * math.sqrt(count), count / _PICKS_PER_CLASS), 2, _MOST_CLASSES))
         why = "as asked" if self.k else "enough for junk to gather in some, and few enough for each to show detail"
-        self.found.classes = classes = self.steps.take(
+        return self.steps.take(
             classify2d,
             picks,
             k=k,
@@ -85,13 +93,15 @@ class Pipeline:
             reason=f"The {count} picks go into {k} classes, {why}.",
             hint="A larger -k sets rare views and junk further apart.",
         )
+
+    def _select(self, classes: Classes2d) -> Path:
         self._show()
-        table = classes.summary["class_table"]
+        table, count = classes.summary["class_table"], classes.summary["particles"]
         kept = sum(table[number - 1]["particles"] for number in good_classes(table))
         if kept < FEWEST_PICKS:
             self.steps.leave_out("Selection", f"Only {kept} picks are in classes that look good, so all go on.")
             return classes / "particles.star"
-        chosen = self.steps.take(
+        self.found.chosen = chosen = self.steps.take(
             select,
             classes.folder,
             auto=True,
@@ -100,8 +110,22 @@ class Pipeline:
             f"better classes' detail is taken for junk, which leaves out {count - kept} picks.",
             hint="To choose for yourself, click on the 2D classes above, or put --classes in place of --auto.",
         )
-        if kept < _LEAST_SHARE_KEPT * count:
-            log.warning("Most picks were left out. Look at the 2D classes, and choose again if good ones are in red.")
+        return chosen / "particles.star"
+
+    def _look_again(self, classes: Classes2d, ref: FilePath) -> Path | None:
+        if not (self.found.chosen and doubtful_classes(classes.summary["class_table"])):
+            return None
+        self.found.chosen = chosen = self.steps.take(
+            select,
+            classes.folder,
+            auto=True,
+            ref=ref,
+            sym=self.sym,
+            tag="_again",
+            title="A second look at what was left out",
+            reason="Some views show little detail. A doubtful class comes back if its particles fit the map.",
+            hint="Without --ref, the choice goes by quality alone.",
+        )
         return chosen / "particles.star"
 
     def _first_map(self, particles: Path) -> FilePath:
@@ -167,7 +191,7 @@ class Pipeline:
             self.steps.leave_out("The refinement of states", why)
             return
         for state, symmetric in self._states_worth_refining():
-            frame = "They keep their half sets, and are searched near their poses."
+            frame = "The particles keep their half sets, and are searched near their poses."
             if len(point_group(self.sym)) > 1:
                 frame += " The state has the symmetry." if symmetric else " The state breaks the symmetry."
             members = self.steps.take(
@@ -220,17 +244,26 @@ class Pipeline:
             return
         broken = structure.refined.summary["symmetry"] != self.sym
         count = "The number of subunits was given." if subunits else "The number of subunits is estimated."
+        hint = "--subunits or --masses tell it what you know. --level sets the contour."
+        split = partial(self.steps.take, segment, structure.final / "map.mrc", sym="C1" if broken else None, hint=hint)
         try:
-            structure.segments = self.steps.take(
-                segment,
-                structure.final / "map_masked.mrc",
+            structure.segments = found = split(
                 subunits=subunits,
-                sym="C1" if broken else None,
                 tag=tag,
                 title=f"Segmentation{whose}",
                 reason=count if broken else f"{count} The symmetry is read from the map, in case it has more.",
-                hint="--subunits or --masses tell it what you know. --level sets the contour.",
             )
+            group, estimate = point_group(found.summary["symmetry"]), found.summary["subunits"]
+            vague = sum(entry["expected_iou"] < DOUBTFUL_IOU for entry in found.summary["segments"])
+            if not subunits and 1 < len(group) < estimate <= 2 * vague:
+                self.steps.set_aside_last()
+                structure.segments = split(
+                    subunits=len(group),
+                    tag=f"{tag}_again",
+                    title=f"Segmentation{whose} by the symmetry",
+                    reason=f"{vague} of those {estimate} parts have no clear borders, so they are taken for domains. "
+                    f"{group.name} needs {len(group)} subunits, and the map shows no more.",
+                )
         except InputError as error:
-            log.warning("The map could not be segmented. %s", error)
+            self.steps.warn(f"The map could not be segmented. {error}")
         self._show()

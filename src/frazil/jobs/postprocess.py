@@ -144,7 +144,7 @@ def postprocess(
         figures["fsc"] = {name: np.round(curve, 4) for name, curve in shown.items()}
         inside = replace(first, values=np.where(envelope > 0.5, local, np.nan))
         with stage("report"):
-            viewer = surfaces({"Map": replace(first, values=sharp * envelope)}, "Sharpened and masked map")
+            viewer = surfaces({"Map": replace(first, values=sharp)}, "Sharpened map")
         pictures = [
             viewer,
             fsc_plot(shown, box_angstroms),

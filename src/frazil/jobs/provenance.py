@@ -51,6 +51,10 @@ def unchanged(record: dict[str, Any]) -> bool:
     return path.is_file() and describe_input(path, by_content="sha256" in record) == record
 
 
+def _listed(default: Any) -> Any:
+    return list(default) if isinstance(default, tuple) else default
+
+
 def command_line(name: str, options: dict[str, Any]) -> str:
     """The shell command that does what the job's function was asked to."""
     parameters = inspect.signature(getattr(frazil, name.replace("-", "_"))).parameters
@@ -59,7 +63,7 @@ def command_line(name: str, options: dict[str, Any]) -> str:
         parameter, values = parameters.get(option), list(map(str, value if isinstance(value, list) else [value]))
         if parameter and parameter.kind is not parameter.KEYWORD_ONLY:
             words += values
-        elif value is not None and value != (parameter and parameter.default) and value is not False:
+        elif value is not None and value is not False and value != _listed(parameter and parameter.default):
             flag = ("-" if len(option) == 1 else "--") + option.replace("_", "-")
             flags += [flag] if value is True else [flag, ",".join(values)] if option == "classes" else [flag, *values]
     return shlex.join(words + flags)

@@ -46,7 +46,7 @@ from frazil.segmentation.truth import agreement
 MOST_SUBUNITS = 999
 _FILES = ["labels.mrc", "segments.seg", "segments.cxc"]
 _SUBUNIT_FILE = re.compile(r"subunit[0-9]{3,}\.mrc")
-_DOUBTFUL_IOU = 0.55
+DOUBTFUL_IOU = 0.55
 
 log = logging.getLogger(__name__)
 
@@ -171,7 +171,7 @@ def _warn(surveyed: Survey, found: Segmentation, knowledge: Knowledge) -> None:
         log.warning("The density falls into %d separate parts, and each is a segment. Try a lower --level.", count)
     if knowledge.subunits and count < knowledge.subunits:
         log.warning("Only %d of the %d subunits asked for have any density.", count, knowledge.subunits)
-    if found.expected_ious.mean() < _DOUBTFUL_IOU:
+    if found.expected_ious.mean() < DOUBTFUL_IOU:
         log.warning("The map shows few borders between subunits. Treat the segments as a guess.")
 
 

@@ -2,26 +2,32 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import numpy as np
 from cyclopts import Parameter
 
-from frazil.data import Flags, Index, InputError
+from frazil.data import Flags, Index, InputError, Particles
 from frazil.formats.columns import kinds_of
 from frazil.formats.particles import read_particles
+from frazil.imaging.symmetry import point_group
 from frazil.jobs.classes import good_classes
 from frazil.jobs.folder import running
 from frazil.jobs.options import (
     ImageRoot,
     JobFolder,
     OnProgress,
+    OptionalMap,
     Out,
     Overwrite,
+    Seed,
+    Sym,
     require,
 )
 from frazil.jobs.particle_files import save_particles
+from frazil.jobs.resources import Resources
 from frazil.jobs.results import ParticleResult, Result, read_result
+from frazil.jobs.second_look import classes_that_fit
 from frazil.report.galleries import gallery
 
 ClassNumbers = Annotated[str | Sequence[int] | None, Parameter(n_tokens=1, converter=lambda _, tokens: tokens[0].value)]
@@ -32,13 +38,17 @@ def select(
     *,
     classes: ClassNumbers = None,
     auto: bool = False,
+    ref: OptionalMap = None,
+    sym: Sym = "C1",
     component: int = 1,
     between: Annotated[tuple[float, float] | None, Parameter(allow_leading_hyphen=True)] = None,
     once: bool = False,
     out: Out = None,
     image_root: ImageRoot = None,
+    seed: Seed = 0,
     overwrite: Overwrite = False,
     progress: OnProgress = None,
+    **settings: Unpack[Resources],
 ) -> ParticleResult:
     """Keep the particles of some of a job's classes.
 
@@ -48,6 +58,8 @@ def select(
         Class numbers and ranges, such as 1,3,7-9.
     auto
         Keep the classes of quality 0.4 or more. This is the default after classify2d and abinitio.
+    ref
+        With --auto, also keep the classes whose particles fit this map as well as the others do.
     component
         Which coordinate of a variability job --between means, from 1.
     between
@@ -69,14 +81,17 @@ def select(
             raise InputError(
                 f"{job} holds 3D states, and a rare one scores low however real it is. Choose with --classes."
             )
-        if auto or (classes is None and between is None):
-            kept &= np.isin(numbers, _good_classes(source))
-        if once:
-            kept = _one_copy_each(given.table["rlnImageName"], kept)
-        if not kept.any():
+        auto, ref, symmetry = auto or (classes is None and between is None), selecting.file(ref), point_group(sym)
+        require(auto or not ref, "ref", ref, "left out, unless the choice is --auto")
+        offered, kept = kept, kept & np.isin(numbers, _good_classes(source)) if auto else kept
+        if not _thinned(kept, given, once).any():
             raise InputError(f"That choice keeps none of the particles of {job}. See {source.report} for its classes.")
         selecting.stacks = given.images.paths
-        selecting.claim(["particles.star", "particles.cs"], [source / "particles.star"])
+        selecting.claim(["particles.star", "particles.cs"], [source / "particles.star", ref])
+
+        rescued = classes_that_fit(selecting, given, source.summary["class_table"], ref, symmetry) if ref else []
+        kept |= offered & np.isin(numbers, rescued)
+        kept = _thinned(kept, given, once)
 
         save_particles(selecting, given.take(np.flatnonzero(kept)), {})
         chosen = np.unique(numbers[kept]).tolist()
@@ -89,14 +104,28 @@ def select(
             for title, rows in examples.items()
             if len(rows)
         ]
-        offered = len(set(given.table["rlnImageName"])) if once else len(given)
-        listed = f"class{'es' * (len(chosen) > 1)} {', '.join(map(str, chosen))}"
-        verdict = f"Kept {kept.sum()} of {offered} particles, from {listed}."
-        return selecting.finish(verdict, {"particles": int(kept.sum()), "selected_classes": chosen}, pictures)
+        total = len(set(given.table["rlnImageName"])) if once else len(given)
+        verdict = f"Kept {kept.sum()} of {total} particles, from {_listed(chosen)}."
+        if ref:
+            verdict += f" Of those of low quality, {_listed(rescued)} fitted the map."
+        return selecting.finish(
+            verdict, {"particles": int(kept.sum()), "selected_classes": chosen, "rescued_classes": rescued}, pictures
+        )
 
 
-def _one_copy_each(image_names: np.ndarray, kept: Flags) -> Flags:
-    images, rows = kinds_of(image_names), np.flatnonzero(kept)
+def _listed(numbers: list[int]) -> str:
+    """As --classes takes them."""
+    if not numbers:
+        return "no class"
+    stretches = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    ranges = [f"{own[0]}-{own[-1]}" if len(own) > 1 else str(own[0]) for own in stretches]
+    return f"class{'es' * (len(numbers) > 1)} {', '.join(ranges)}"
+
+
+def _thinned(kept: Flags, given: Particles, once: bool) -> Flags:
+    if not once:
+        return kept
+    images, rows = kinds_of(given.table["rlnImageName"]), np.flatnonzero(kept)
     agreed = np.bincount(images, kept) > np.bincount(images) / 2
     firsts = rows[np.unique(images[rows], return_index=True)[1]]
     return np.isin(np.arange(len(kept)), firsts) & agreed[images]

@@ -36,7 +36,7 @@ def _is_current(result: Result, options: dict[str, Any]) -> bool:
 
 
 def _first_sentence(text: str) -> str:
-    return re.sub(r"[0-9]+", "", text.partition(". ")[0])
+    return re.sub(r"[0-9]+", "", text.partition(". ")[0].rstrip("."))
 
 
 class Steps:
@@ -45,6 +45,8 @@ class Steps:
     def __init__(self, job: Job, first_number: int = 1) -> None:
         self.job, self._number = job, first_number
         self.records = job.page.steps
+        self._standing: list[Result] = []
+        self._own_problems = list(job.warnings.messages)
         log.info("To follow the run, open %s in a browser.", job.page.path)
 
     def take(
@@ -68,14 +70,14 @@ class Steps:
         call = signature.bind(*inputs, **options)
         call.apply_defaults()
         wanted = options_of(call.arguments)
+        record: dict[str, Any] = {"title": title, "folder": folder.name, "reason": reason, "verdict": "", "hint": hint}
         # With no -o the command makes a new folder, and leaves this run as it is.
-        record = {"title": title, "folder": folder.name, "reason": reason, "verdict": "", "hint": hint}
-        self.records.append(record := record | {"command": command_line(name, wanted)})
+        record["command"] = command_line(name, wanted)
+        self.records.append(record)
         # From here on, the run counts as having work to lose if it is started with other options.
         job.checkpoints.remember(lambda: folder.name)
 
         log.info("\n%s: %s. %s", folder.name, title, reason)
-        problems = list(job.warnings.messages)
         if not ((result := result_in(folder)) and _is_current(result, wanted)):
             job.page.show(f"Step {self._number - 1}: {title}.")
             job.page.write()
@@ -87,14 +89,25 @@ class Steps:
                 raise
         log.info("%s", result.verdict)
         record["verdict"] = result.verdict
-        self._add_problems(problems, result.warnings, f" ({folder.name})", tag)
+        self._standing.append(result)
+        self._list_problems()
         return cast(Kind, result)
 
-    def _add_problems(self, earlier: list[str], new: list[str], place: str, tag: str) -> None:
+    def set_aside_last(self) -> None:
+        """The next step replaces it, so its problems are not the run's."""
+        self._standing.pop()
+
+    def warn(self, problem: str) -> None:
+        log.warning("%s", problem)
+        self._own_problems.append(problem)
+
+    def _list_problems(self) -> None:
         """Most steps find the same problems again. The last word on the main map stands, and a state adds only news."""
-        kinds = {_first_sentence(text): text for text in earlier}
-        found = {_first_sentence(text + place): text + place for text in new}
-        self.job.warnings.messages[:] = (kinds | found | (kinds if tag else {})).values()
+        kinds = {_first_sentence(text): text for text in self._own_problems}
+        for result in self._standing:
+            found = {_first_sentence(text): f"{text} ({result.folder.name})" for text in result.warnings}
+            kinds |= found | (kinds if "_state" in result.folder.name else {})
+        self.job.warnings.messages[:] = kinds.values()
 
     def leave_out(self, title: str, reason: str) -> None:
         log.info("\n%s is left out. %s", title, reason)

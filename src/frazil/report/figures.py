@@ -19,6 +19,7 @@ _TILTS_DEGREES = np.array([0, 45, 70, 90, 110, 135, 180])
 def fsc_plot(curves: Mapping[str, Real | Sequence[float]], box_angstroms: float) -> Picture:
     last = max(map(len, curves.values())) - 1
     ticks = np.linspace(0, last, 9)[1:]
+    labels = [f"{box_angstroms / tick:.3g}" for tick in ticks]
     traces = [
         {
             "y": np.asarray(curve),
@@ -34,7 +35,7 @@ def fsc_plot(curves: Mapping[str, Real | Sequence[float]], box_angstroms: float)
     return plot(
         "Fourier shell correlation",
         f"How well the half maps agree. The dashed line is at {GOLD_STANDARD}.",
-        axis("Resolution (Å)", tickvals=ticks.tolist(), ticktext=[f"{box_angstroms / tick:.3g}" for tick in ticks]),
+        axis("Resolution (Å)", range=[0, 1.03 * last], tickvals=ticks.tolist(), ticktext=labels),
         axis("Correlation", range=[-0.1, 1.03]),
         traces,
         shapes=[threshold | {"line": {"color": "grey", "dash": "dash", "width": 1}}],
@@ -51,7 +52,7 @@ def slices_through(density: Map, voxel: Sequence[int], title: str, caption: str,
     planes = np.hstack([density.values.take(place, across)[::step, ::step] for across, place in enumerate(voxel)])
     size = step * density.pixel_angstroms
     trace = {"type": "heatmap", "z": planes, "dx": size, "dy": size, "colorbar": _colour_bar(label)}
-    bare = {"showgrid": False, "constrain": "domain", "showline": False}
+    bare = {"showgrid": False, "constrain": "domain", "showline": False, "automargin": False}
     x, y = axis("Distance (Å)", **bare), axis("Distance (Å)", scaleanchor="x", **bare)
     return plot(title, caption, x, y, [trace | {"hovertemplate": "%{z:.3g}<extra></extra>"} | style], height=220)
 
@@ -89,7 +90,7 @@ def resolution_by_direction(found: DirectionalFsc, box_angstroms: float) -> Pict
         "so a coarse patch means that those are rare."
     )
     scale = {"zmin": float(angstroms.min()), "zmax": float(max(angstroms.max(), 1.5 * angstroms.min()))}
-    return _sphere_plot("Resolution by direction", caption, angstroms, 90, "Resolution (Å)", reversescale=True, **scale)
+    return _sphere_plot("Resolution by direction", caption, angstroms, 90, "Resolution (Å)", **scale)
 
 
 def resolution_by_round(resolutions_angstroms: Sequence[float]) -> Picture:

@@ -32,7 +32,7 @@ def class_gallery(
         averages[[entry["number"] - 1 for entry in filled]],
         pixel_angstroms,
         "2D classes",
-        "Click on classes to choose them. Those in red have a low quality, and the automatic choice leaves them out.",
+        "Click on classes to choose them. The automatic choice leaves out those in red.",
         classes=filled,
         command=shlex.join(["frazil", "select", str(job.resolve()), "--classes"]),
     )

@@ -116,9 +116,9 @@ function surfaces(figure, drawing, { views }) {
   const lengths = ranges.map(([low, high]) => high - low), scene = { aspectmode: "manual", aspectratio: {}, dragmode: "orbit" };
   [..."xyz"].forEach((name, axis) => {
     scene[`${name}axis`] = { range: ranges[axis], title: { text: `${name} (Å)` }, showspikes: false, nticks: 6, gridcolor: "#e6eaf0", zeroline: false, color: "#7b8997" };
-    scene.aspectratio[name] = lengths[axis] / Math.max(...lengths);
+    scene.aspectratio[name] = (2.7 * lengths[axis]) / Math.hypot(...lengths);
   });
-  scene.camera = { eye: { x: 1.2, y: 0.85, z: 0.7 }, center: { x: 0, y: 0, z: -0.08 } };
+  scene.camera = { eye: { x: 1.7, y: 1.1, z: 0.6 }, projection: { type: "orthographic" } };
   let view, waiting = false;
 
   function draw() {
@@ -127,10 +127,11 @@ function surfaces(figure, drawing, { views }) {
     figure.querySelector("output").textContent = (view.floor + view.unit * view.level).toPrecision(3);
     const traces = view.parts.map((part) => ({
       type: "mesh3d", name: part.name, uid: part.name, color: part.colour, showlegend: true, hoverinfo: "name",
-      lighting: { ambient: 0.45, diffuse: 0.7, specular: 0.15, roughness: 0.6, fresnel: 0.1, vertexnormalsepsilon: 0 },
+      lighting: { ambient: 0.4, diffuse: 0.65, specular: 0.2, roughness: 0.5, fresnel: 0, vertexnormalsepsilon: 0 },
+      lightposition: { x: -1, y: 1.5, z: -3 },
       ...contour(part.grid, view.level, part.corner, view.step),
     }));
-    const layout = { ...LAYOUT, height: 520, margin: { l: 0, r: 0, t: 0, b: 0 }, scene: structuredClone(scene), uirevision: "kept" };
+    const layout = { ...LAYOUT, height: 560, margin: { l: 0, r: 0, t: 0, b: 0 }, scene: structuredClone(scene), uirevision: "kept" };
     Plotly.react(drawing, traces, { ...layout, showlegend: traces.length > 1, legend: { x: 1, xanchor: "right", y: 0.5, uirevision: view.name } }, CONFIG);
   }
   const buttons = views.map((own) => element(figure.querySelector(".views"), "button", {

@@ -10,14 +10,14 @@ from scipy import ndimage
 from frazil.data import Flags, Index, Map, Real
 from frazil.maps.resample import regrid
 from frazil.report.picture import Picture, as_bytes, css_colours
-from frazil.segmentation.level import estimate_level
 
 MOST_MAPS = 12
 _SIDE, _SCOUTING_SIDE = 72, 24
 _FAINTEST_SHARE = 0.15
 # The slider's range, in multiples of the first level's height above the solvent.
 _LOWEST, _HIGHEST = 0.3, 3.0
-_MAP_COLOUR = "#8fb0cf"
+_LEVEL_RMS = 1.3
+_MAP_COLOUR = "#9dbfe0"
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,15 @@ def _bounds(mask: Flags) -> tuple[slice, ...]:
 
 
 def _close_up(density: Map, subject: Real) -> tuple[Real, float, Real]:
-    """A cube around the strong part of `subject`: the map on it, its voxel size, and its centre's offset (z, y, x)."""
+    """The map around the strong part of `subject`, on a cube; its voxel size; and its centre's offset (z, y, x)."""
     pixel = max(subject.shape) * density.pixel_angstroms / _SCOUTING_SIDE
     coarse = regrid(replace(density, values=subject), _SCOUTING_SIDE, pixel)
     places = pixel * (np.argwhere(coarse >= min(_FAINTEST_SHARE * coarse.max(), coarse.max())) - _SCOUTING_SIDE // 2)
     centre = (places.min(axis=0) + places.max(axis=0)) / 2
-    step = float(np.ptp(places, axis=0).max() + 4 * pixel) / _SIDE
-    return regrid(density, _SIDE, step, -centre[::-1]), step, centre
+    widths = np.ptp(places, axis=0) + 3 * pixel
+    step = float(widths.max()) / _SIDE
+    z, y, x = np.abs(np.arange(_SIDE) - _SIDE // 2) * step <= widths[:, None] / 2
+    return regrid(density, _SIDE, step, -centre[::-1]) * (z[:, None, None] & y[:, None] & x), step, centre
 
 
 def _view(name: str, shown: Map | Subunits) -> dict[str, Any] | None:
@@ -50,7 +52,9 @@ def _view(name: str, shown: Map | Subunits) -> dict[str, Any] | None:
     values, step, centre = _close_up(above, subject)
     if values.max() <= 0:
         return None
-    level = shown.level - floor if isinstance(shown, Subunits) else estimate_level(Map(values, step))
+    level = (
+        shown.level - floor if isinstance(shown, Subunits) else _LEVEL_RMS * np.sqrt(np.mean(values[values != 0] ** 2))
+    )
     level = float(np.clip(level, 0.02 * values.max(), 0.9 * values.max()))
     top = min(_HIGHEST * level, float(values.max()))
 
