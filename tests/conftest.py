@@ -1,8 +1,10 @@
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import PIXEL, specimen
+from helpers import COMMAND, PIXEL, specimen, tutorial_commands
 
 import frazil
 from frazil.data import Map
@@ -38,3 +40,16 @@ def simulated(truth):
 @pytest.fixture(scope="session")
 def refined(truth, simulated):
     return frazil.refine(simulated / "particles.star", ref=truth, out=truth.parent / "refined")
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo, killed in its first map and started again. What it had written by then is in `killed`, beside it."""
+    folder = tmp_path_factory.mktemp("tutorial")
+    command = [COMMAND, *tutorial_commands()[0][1:]]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as job:
+        next(line for line in job.stderr if line.startswith("Start 1"))
+        job.kill()
+    shutil.copytree(folder / "demo", folder / "killed")
+    (folder / "printed.txt").write_bytes(subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT))
+    return frazil.read_result(folder / "demo")

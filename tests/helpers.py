@@ -1,6 +1,10 @@
 """Known answers, and readers that share no code with frazil."""
 
+import re
+import shlex
+import sys
 from functools import cache
+from pathlib import Path
 
 import mrcfile
 import numpy as np
@@ -11,6 +15,7 @@ from frazil.imaging.symmetry import point_group
 from frazil.maps.atoms import density_of
 from frazil.maps.specimen import helix_bundles
 
+COMMAND = Path(sys.executable).with_name("frazil")
 BOX, PIXEL = 40, 4.0
 ANGLES = ["rlnAngleRot", "rlnAngleTilt", "rlnAnglePsi"]
 ORIGINS = ["rlnOriginXAngst", "rlnOriginYAngst"]
@@ -58,3 +63,12 @@ def pose_errors_degrees(found, true, symmetry="C1"):
 def correlation(first, second):
     first, second = (part if isinstance(part, np.ndarray) else mrcfile.read(part) for part in (first, second))
     return np.corrcoef(first.ravel(), second.ravel())[0, 1]
+
+
+def tutorial_blocks(language):
+    text = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text("utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def tutorial_commands():
+    return [shlex.split(line) for block in tutorial_blocks("sh") for line in block.splitlines()]

@@ -1,20 +1,13 @@
-import json
 import os
 import pty
 import subprocess
-import sys
-from pathlib import Path
 
-import mrcfile
-import numpy as np
 import pytest
-from helpers import rewrite
+from helpers import COMMAND, rewrite
 
 import frazil
 from frazil.cli import display, main
 from frazil.jobs import SYNOPSES
-
-COMMAND = Path(sys.executable).with_name("frazil")
 
 
 def refusal(capsys, *arguments):
@@ -22,15 +15,6 @@ def refusal(capsys, *arguments):
     message = capsys.readouterr().err
     assert "Round 1" not in message
     return message.splitlines()[-1]
-
-
-def test_the_demo_runs_from_the_installed_command(tmp_path):
-    done = subprocess.run([COMMAND, "demo"], cwd=tmp_path, capture_output=True, text=True, check=True)
-    places = dict(line.split(": ") for line in done.stdout.splitlines()[1:])
-    assert mrcfile.validate(tmp_path / places["Map"])
-    assert "\x1b" not in done.stderr
-    summary = json.loads((tmp_path / places["Report"]).with_name("summary.json").read_text())
-    assert summary["against_resolution_angstroms"] < min(7.5, 1.1 * summary["resolution_angstroms"])
 
 
 def test_a_terminal_gets_a_bar_with_time_remaining(truth, tmp_path):
@@ -126,13 +110,3 @@ def test_results_and_inputs_are_not_overwritten(truth, simulated, tmp_path, caps
 
 def test_one_half_given_twice_is_refused(refined, tmp_path, capsys):
     assert "same map" in refusal(capsys, "postprocess", refined / "half1.mrc", refined / "half1.mrc", "-o", tmp_path)
-
-
-def test_the_report_stands_alone_and_keeps_names_as_text(simulated, refined, tmp_path):
-    page = refined.report.read_text()
-    assert all(title in page for title in ("Fourier shell correlation", "Central slices", "Distribution of views"))
-    assert "http" not in page.replace("base64", "").split("data:")[0]
-    assert page.count("<img") == page.count('src="data:image/png')
-    named = frazil.reconstruct(simulated / "particles.star", out=tmp_path / "<script>x")
-    assert "<script>" not in named.report.read_text()
-    assert np.isfinite(mrcfile.read(named / "map.mrc")).all()

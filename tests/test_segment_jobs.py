@@ -93,7 +93,7 @@ def test_subunits_are_found_connected_and_numbered_by_size(result, files):
     assert result.summary["matching_iou"] == pytest.approx(np.mean(ious), abs=0.01)
     assert (result.summary["proportion"], result.summary["consistency"]) == (1, 1)
     assert [ndimage.label(labels == n, np.ones((3, 3, 3)))[1] for n in (1, 2, 3)] == [1, 1, 1]
-    assert result.report.read_text().count("<img") == 2
+    assert all(f'"Subunit {label}"' in result.report.read_text() for label in (1, 2, 3))
 
 
 def test_subunit_maps_overlay_the_input_and_the_script_opens_them(result, files):

@@ -6,20 +6,18 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from filelock import FileLock
+from helpers import COMMAND
 
 import frazil
 from frazil.cli import main
 from frazil.formats import archive
 from frazil.jobs import checkpoints, rounds
-
-COMMAND = Path(sys.executable).with_name("frazil")
 
 
 def results(folder):

@@ -61,7 +61,7 @@ def test_three_states_give_rank_two_with_their_classes_and_shares(star, result):
     assert (result.summary["rank"], result.summary["outcome"]) == (2, "states")
     assert np.mean(truth == found) > 0.97
     np.testing.assert_allclose(result.summary["class_shares"], np.bincount(truth)[1:] / len(truth), atol=0.02)
-    assert result.report.read_text().count("<img") == 9
+    assert all(f'"State {number}: ' in result.report.read_text() for number in (1, 2, 3))
 
 
 def test_state_maps_and_variance_show_the_true_changes(result):

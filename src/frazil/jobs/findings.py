@@ -19,6 +19,7 @@ from frazil.jobs.results import (
     Segments,
     Variation,
 )
+from frazil.jobs.second_look import doubtful_classes
 from frazil.jobs.steps import Steps
 from frazil.report.figures import fsc_plot, view_distribution
 from frazil.report.galleries import class_gallery
@@ -38,6 +39,7 @@ class Structure:
     refined: Refinement
     final: Postprocessed
     segments: Segments | None = None
+    share: float = 1.0
 
     @property
     def resolution_angstroms(self) -> float:
@@ -68,6 +70,7 @@ class Findings:
     whole: Structure | None = None
     variation: Variation | None = None
     states: list[Structure] = field(default_factory=list)
+    small_states: int = 0
 
     def pictures(self) -> list[Picture]:
         """Of as much as has been found."""
@@ -105,19 +108,19 @@ class Findings:
         sentences = [f"Do not trust this map: {self._doubt()}."] if self._doubt() else []
         sentences.append(f"A map at {self.whole.resolution_angstroms:.1f} Å from {used}, with {symmetry} imposed.")
         if self.variation and self.variation.outcome == "states":
-            classes = self.variation.summary["classes"]
-            some = "" if len(self.states) == classes else f", of which {len(self.states)} could be refined on their own"
-            sentences.append(f"It is a mixture of {classes} states{some}.")
+            some = f", of which {self.small_states} had too few particles to refine" if self.small_states else ""
+            sentences.append(f"It is a mixture of {len(self.states) + self.small_states} states{some}.")
         elif self.variation:
             moving = self.variation.outcome == "continuum"
             sentences.append("It varies, but not in separate states." if moving else "It shows one state.")
         for one in self.states:
-            assert self.variation is not None
             parts = f" and splits into {_counted(one.segments.summary['subunits'], 'subunit')}" if one.segments else ""
-            share = self.variation.summary["class_shares"][one.state - 1]
-            sentences.append(f"State {one.state} ({share:.0%}) reaches {one.resolution_angstroms:.1f} Å{parts}.")
+            sentences.append(f"State {one.state} ({one.share:.0%}) reaches {one.resolution_angstroms:.1f} Å{parts}.")
         if self.whole.segments:
             sentences.append(f"It splits into {_counted(self.whole.segments.summary['subunits'], 'subunit')}.")
+        segmented = [one.segments for one in (self.whole, *self.states) if one.segments]
+        if any(not segments.summary["options"]["subunits"] for segments in segmented):
+            sentences.append("The count of subunits is an estimate.")
         return " ".join(sentences)
 
     def _more_symmetry(self) -> str | None:
@@ -134,6 +137,16 @@ class Findings:
             again = job.options | {"sym": group, "ref": None, "out": None, "overwrite": False}
             text = f"The map shows {group} symmetry. If the molecule has it, imposing it gives a finer map:"
             suggestions.append({"text": text, "command": command_line("run", again)})
+        if self.classes and self.chosen:
+            table = self.classes.summary["class_table"]
+            if others := sorted(set(doubtful_classes(table)) - set(self.chosen.summary["selected_classes"])):
+                count = sum(table[number - 1]["particles"] for number in others)
+                text = (
+                    f"{count} picks that were left out show some detail, but do not fit the map. "
+                    "They may hold a rare state or another molecule. To look at them apart:"
+                )
+                apart = command_line("select", {"job": self.classes.folder, "classes": others})
+                suggestions.append({"text": text, "command": apart})
         if self.first and not self._doubt():
             text = "Images cannot tell a map from its mirror image. If the hand is wrong, this gives the other:"
             flip = command_line("flip", {"job": self.whole.final.folder})
@@ -148,7 +161,7 @@ class Findings:
             "suggested_symmetry": self._more_symmetry(),
             DOUBT: self._doubt(),
             "rank": self.variation and self.variation.rank,
-            "states": [{"state": one.state} | one.figures() for one in self.states],
+            "states": [{"state": one.state, "share": one.share} | one.figures() for one in self.states],
             "suggestions": self._suggestions(steps),
             "steps": steps.records,
         }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,9 +32,9 @@ FEWEST_PICKS = 100
 _PICKS_PER_CLASS, _MOST_CLASSES = 75, 100
 _LEAST_SHARE_KEPT = 0.5
 _REFERENCE_ANGSTROMS = 40.0
-_FEWEST_IN_STATE, _FEWEST_UNITS_IN_STATE = 100, 400
+_FEWEST_IN_STATE, _FEWEST_UNITS_IN_STATE = 100, 300
 _SYMMETRIC_SHARE, _SAME_PARTICLES_SHARE = 0.75, 0.8
-_COARSEST_SEGMENTED_ANGSTROMS = 20.0
+_COARSEST_SEGMENTED_ANGSTROMS, _VAGUE_SHARE = 20.0, 0.3
 
 
 def reference_resolution_angstroms(box_angstroms: float) -> float:
@@ -107,7 +107,7 @@ class Pipeline:
             auto=True,
             title="Selection",
             reason=f"Only copies of one molecule share fine detail. A class with less than {GOOD_QUALITY:.0%} of the "
-            f"better classes' detail is taken for junk, which leaves out {count - kept} picks.",
+            f"better classes' detail is taken for junk. Such classes hold {count - kept} picks.",
             hint="To choose for yourself, click on the 2D classes above, or put --classes in place of --auto.",
         )
         return chosen / "particles.star"
@@ -190,7 +190,7 @@ class Pipeline:
             why = "There is one state." if variation.outcome == "homogeneous" else "No gap divides the particles."
             self.steps.leave_out("The refinement of states", why)
             return
-        for state, symmetric in self._states_worth_refining():
+        for state, symmetric, share in self._states_worth_refining():
             frame = "The particles keep their half sets, and are searched near their poses."
             if len(point_group(self.sym)) > 1:
                 frame += " The state has the symmetry." if symmetric else " The state breaks the symmetry."
@@ -201,16 +201,19 @@ class Pipeline:
                 once=symmetric and len(point_group(self.sym)) > 1,
                 tag=f"_state{state}",
                 title=f"The particles of state {state}",
-                reason=f"The state holds {variation.summary['class_shares'][state - 1]:.0%} of the particles, "
-                "which is enough to refine.",
+                reason=f"The state holds {share:.0%} of the particles, which is enough to refine.",
                 hint="--between keeps a range of a coordinate.",
             )
             ref, sym = variation / f"class{state:03d}.mrc", self.sym if symmetric else "C1"
-            self.found.states.append(self._refine(members / "particles.star", ref, sym, frame, state))
+            structure = self._refine(members / "particles.star", ref, sym, frame, state)
+            self.found.states.append(replace(structure, share=share))
             self._show()
 
-    def _states_worth_refining(self) -> Iterator[tuple[int, bool]]:
-        """Each with whether it has the symmetry, which shows in a particle's copies all falling in the one state."""
+    def _states_worth_refining(self) -> Iterator[tuple[int, bool, float]]:
+        """Each with whether it has the symmetry, and its share of the particles.
+
+        All of a particle's copies fall in a state that has the symmetry. Any other comes in several turned versions.
+        """
         assert self.found.variation is not None
         table, order = self.found.variation.particles.table, len(point_group(self.sym))
         particles, numbers = kinds_of(table["rlnImageName"]), table["rlnClassNumber"].astype(int)
@@ -226,15 +229,17 @@ class Pipeline:
             title = f"The refinement of state {state}"
             if twins and not symmetric:
                 self.steps.leave_out(title, f"It is state {twins[0]}, turned by the symmetry.")
-            elif count < _FEWEST_IN_STATE or shares.sum() * order < _FEWEST_UNITS_IN_STATE:
+                continue
+            seen[state] = present
+            if count < _FEWEST_IN_STATE or shares.sum() * order < _FEWEST_UNITS_IN_STATE:
+                self.found.small_states += 1
                 self.steps.leave_out(
                     title,
                     f"It has {count} particles. A state needs {_FEWEST_IN_STATE}, "
                     f"and {_FEWEST_UNITS_IN_STATE} when symmetry copies are counted.",
                 )
             else:
-                seen[state] = present
-                yield state, bool(symmetric)
+                yield state, bool(symmetric), count / len(shares)
 
     def _segment(self, structure: Structure, subunits: int | None) -> None:
         tag, whose = (f"_state{structure.state}", f" of state {structure.state}") if structure.state else ("", "")
@@ -255,14 +260,14 @@ class Pipeline:
             )
             group, estimate = point_group(found.summary["symmetry"]), found.summary["subunits"]
             vague = sum(entry["expected_iou"] < DOUBTFUL_IOU for entry in found.summary["segments"])
-            if not subunits and 1 < len(group) < estimate <= 2 * vague:
+            if not subunits and 1 < len(group) < estimate and vague >= _VAGUE_SHARE * estimate:
                 self.steps.set_aside_last()
                 structure.segments = split(
                     subunits=len(group),
                     tag=f"{tag}_again",
                     title=f"Segmentation{whose} by the symmetry",
-                    reason=f"{vague} of those {estimate} parts have no clear borders, so they are taken for domains. "
-                    f"{group.name} needs {len(group)} subunits, and the map shows no more.",
+                    reason=f"{vague} of those {estimate} parts have no clear borders, so the parts may be domains. "
+                    f"{group.name} needs {len(group)} subunits, and the map proves no more.",
                 )
         except InputError as error:
             self.steps.warn(f"The map could not be segmented. {error}")

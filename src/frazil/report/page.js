@@ -125,14 +125,19 @@ function surfaces(figure, drawing, { views }) {
     waiting = false;
     view.level = slider.valueAsNumber;
     figure.querySelector("output").textContent = (view.floor + view.unit * view.level).toPrecision(3);
+    const hidden = (drawing.data ?? []).filter((trace) => trace.visible === "legendonly").map((trace) => trace.name);
     const traces = view.parts.map((part) => ({
-      type: "mesh3d", name: part.name, uid: part.name, color: part.colour, showlegend: true, hoverinfo: "name",
+      visible: hidden.includes(part.name) ? "legendonly" : true,
+      type: "mesh3d", name: part.name, color: part.colour, showlegend: true, hoverinfo: "name",
       lighting: { ambient: 0.4, diffuse: 0.65, specular: 0.2, roughness: 0.5, fresnel: 0, vertexnormalsepsilon: 0 },
       lightposition: { x: -1, y: 1.5, z: -3 },
       ...contour(part.grid, view.level, part.corner, view.step),
     }));
-    const layout = { ...LAYOUT, height: 560, margin: { l: 0, r: 0, t: 0, b: 0 }, scene: structuredClone(scene), uirevision: "kept" };
-    Plotly.react(drawing, traces, { ...layout, showlegend: traces.length > 1, legend: { x: 1, xanchor: "right", y: 0.5, uirevision: view.name } }, CONFIG);
+    Plotly.react(drawing, traces, {
+      ...LAYOUT, height: 560, margin: { l: 0, r: 0, t: 0, b: 0 }, showlegend: traces.length > 1,
+      legend: { x: 1, xanchor: "right", y: 0.5 },
+      scene: drawing.layout?.scene ?? scene, // Plotly keeps the reader's turn and zoom there.
+    }, CONFIG);
   }
   const buttons = views.map((own) => element(figure.querySelector(".views"), "button", {
     textContent: own.name, hidden: views.length === 1, onclick: () => show(own),
