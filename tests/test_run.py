@@ -1,7 +1,9 @@
 """`run` and `demo`, and the tutorial that shows them."""
 
+import json
 import re
 import shlex
+import shutil
 
 import mrcfile
 import numpy as np
@@ -49,6 +51,23 @@ def test_a_killed_run_keeps_its_finished_steps_and_resumes_inside_the_next(demo)
 def test_a_killed_run_refuses_other_options(demo):
     with pytest.raises(frazil.InputError, match="its seed was 0"):
         frazil.demo(seed=1, out=demo.folder.parent / "killed")
+
+
+def test_a_run_does_not_replace_a_step_that_is_its_input(demo):
+    with pytest.raises(frazil.InputError, match="could replace the input"):
+        frazil.run(demo.steps["select"] / "particles.star", out=demo.folder, overwrite=True)
+
+
+def test_a_class_of_low_quality_comes_back_only_if_it_fits_the_map(demo, tmp_path):
+    sorted_picks = shutil.copytree(demo.steps["classify2d"], tmp_path / "classes")
+    summary, truth = demo.steps["classify2d"].summary, demo.steps["simulate"].class_numbers
+    junk = np.bincount(demo.steps["classify2d"].class_numbers[truth == JUNK]).argmax()
+    real = summary["class_table"][9]["number"]
+    for number in (junk, real):
+        summary["class_table"][number - 1]["quality"] = 0.3
+    (sorted_picks / "summary.json").write_text(json.dumps(summary))
+    job = frazil.select(sorted_picks, ref=demo.steps["abinitio"].map, sym="C3", out=tmp_path / "chosen")
+    assert real in job.summary["rescued_classes"] and junk not in job.summary["selected_classes"]
 
 
 def test_a_steps_command_repeats_it_in_a_new_folder(demo, monkeypatch):

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import gemmi
 import numpy as np
 
 from frazil.data import Atoms, InputError
@@ -14,6 +13,12 @@ def is_model(path: Path) -> bool:
 
 def read_atoms(path: Path) -> Atoms:
     """The first model's atoms as they stand in the file, without water."""
+    try:
+        import gemmi
+    except ImportError as error:
+        raise InputError(
+            f"{path} is an atomic model, which needs the package gemmi. Install that, or use Python 3.14 or older."
+        ) from error
     try:
         structure = gemmi.read_structure(str(path))
     except (RuntimeError, ValueError, IndexError) as error:

@@ -99,7 +99,9 @@ class Findings:
     def _doubt(self) -> str | None:
         assert self.whole is not None
         unconfirmed = self.first and not self.first.summary["confirmed"]
-        return self.whole.refined.summary.get(DOUBT, "no two random starts agreed on it" if unconfirmed else None)
+        doubt = "no two random starts agreed on it" if unconfirmed else None
+        # A symmetry that was not imposed is reason enough for a particle to fit several poses.
+        return doubt if self._more_symmetry() else self.whole.refined.summary.get(DOUBT, doubt)
 
     def _verdict(self) -> str:
         assert self.whole is not None and self.classes is not None

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
@@ -65,10 +65,15 @@ class Settings(Reading, Resources, total=False):
     """The options that every particle job takes."""
 
 
+def refuse_unknown(keywords: Iterable[str], known: type) -> None:
+    """Python lets any keyword into `**settings`."""
+    if unknown := set(keywords) - set(known.__annotations__):
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+
+
 def columns_as_told(path: FilePath, reading: Reading) -> tuple[Columns, Path | None]:
     """A particle file with the options applied, and the folder that its image paths start from."""
-    if unknown := set(reading) - set(Settings.__annotations__):
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    refuse_unknown(reading, Settings)
     given: dict[str, Any] = {name: value for name, value in reading.items() if name in Reading.__annotations__}
     states = (None, "plain", "phase-flipped", "premultiplied", "none")
     require(given.get("ctf") in states, "ctf", given.get("ctf"), "plain, phase-flipped, premultiplied or none")

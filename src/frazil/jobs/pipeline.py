@@ -69,10 +69,13 @@ class Pipeline:
         reason = "Two half sets are refined apart, so that their agreement measures the resolution."
         found.whole = whole = self._refine(particles, ref, self.sym, reason)
         if DOUBT in whole.refined.summary:
-            reason = f"They need sound poses, and the refinement found that {whole.refined.summary[DOUBT]}."
-            self.steps.leave_out("The search for states and subunits", reason)
-            return found
-        self._vary(whole)
+            reason = f"It needs sound poses, and the refinement found that {whole.refined.summary[DOUBT]}."
+            self.steps.leave_out("Variability", reason)
+        else:
+            try:
+                self._vary(whole)
+            except InputError as error:  # The map that has been found is still worth its report.
+                self.steps.warn(f"The search for states was cut short. {error}")
         for place, structure in enumerate(found.states or [whole]):
             self._segment(structure, None if place else self.subunits)
         return found
@@ -243,8 +246,8 @@ class Pipeline:
 
     def _segment(self, structure: Structure, subunits: int | None) -> None:
         tag, whose = (f"_state{structure.state}", f" of state {structure.state}") if structure.state else ("", "")
-        if structure.resolution_angstroms > _COARSEST_SEGMENTED_ANGSTROMS or DOUBT in structure.refined.summary:
-            why = f"Subunits show only in a sound map of {_COARSEST_SEGMENTED_ANGSTROMS:.0f} Å or finer."
+        if structure.resolution_angstroms > _COARSEST_SEGMENTED_ANGSTROMS:
+            why = f"Subunits show only in a map of {_COARSEST_SEGMENTED_ANGSTROMS:.0f} Å or finer."
             self.steps.leave_out(f"Segmentation{whose}", why)
             return
         broken = structure.refined.summary["symmetry"] != self.sym

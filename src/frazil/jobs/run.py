@@ -25,7 +25,7 @@ from frazil.jobs.pipeline import FEWEST_PICKS, Pipeline, reference_resolution_an
 from frazil.jobs.results import Run
 from frazil.jobs.segment import MOST_SUBUNITS
 from frazil.jobs.starting import BlurredReference
-from frazil.jobs.steps import Steps, step_folders
+from frazil.jobs.steps import Steps, refuse_input_from_steps, step_folders
 
 
 def run(
@@ -61,6 +61,7 @@ def run(
         diameter_in_boxes(diameter, given)
         split_halves(loaded, job.rng)
         BlurredReference.load(ref, reference_resolution_angstroms(given.box * given.pixel_angstroms), given)
+        refuse_input_from_steps(job, [particles, ref, *given.images.paths])
         loaded.claim(job, ["map.mrc", *step_folders(job)], [ref])
 
         steps = Steps(job)

@@ -7,12 +7,12 @@ import numpy as np
 from frazil.bayes.em import OneStep
 from frazil.bayes.model import Step
 from frazil.bayes.quality import GOOD_QUALITY
-from frazil.data import Particles
-from frazil.imaging.screening import screen
 from frazil.imaging.symmetry import Symmetry
 from frazil.jobs.classes import good_classes
 from frazil.jobs.folder import Job
-from frazil.jobs.options import FilePath
+from frazil.jobs.options import FilePath, Reading
+from frazil.jobs.particle_files import load_for_alignment
+from frazil.jobs.results import Result
 from frazil.jobs.rounds import Rounds
 from frazil.jobs.starting import BlurredReference, pose_problem
 
@@ -27,21 +27,19 @@ def doubtful_classes(table: list[dict[str, Any]]) -> list[int]:
     return [entry["number"] for entry in table if _LEAST_QUALITY <= entry["quality"] < GOOD_QUALITY]
 
 
-def classes_that_fit(
-    job: Job, given: Particles, table: list[dict[str, Any]], ref: FilePath, symmetry: Symmetry
-) -> list[int]:
-    """Of the doubtful classes in `table`, those whose typical particle fits the map as the good ones' do."""
-    numbers = given.table["rlnClassNumber"].astype(int)
-    good = np.isin(numbers, good_classes(table))
+def classes_that_fit(job: Job, source: Result, reading: Reading, ref: FilePath, symmetry: Symmetry) -> list[int]:
+    """Of a job's doubtful classes, those whose typical particle fits the map as the good classes' particles do."""
+    table = source.summary["class_table"]
     if not (doubtful := doubtful_classes(table)):
         return []
+    loaded = load_for_alignment(source / "particles.star", reading)
+    given, numbers = loaded.usable, loaded.usable.table["rlnClassNumber"].astype(int)
+    good = np.isin(numbers, good_classes(table))
     groups = [(good, _GOOD_SAMPLE), *((numbers == number, _SAMPLE_PER_CLASS) for number in doubtful)]
     rows = np.sort(np.concatenate([job.rng.permutation(np.flatnonzero(own))[:most] for own, most in groups]))
-    screening = screen(given.take(rows))
-    sample, rows = screening.usable, rows[screening.reasons == ""]
     cycles = min(_CYCLES_PER_BOX, given.box // 3)
     reference = BlurredReference.load(ref, given.box * given.pixel_angstroms / cycles, given)
-    problem = pose_problem(job, sample, np.zeros(len(rows), int), symmetry, reference.width(), power_factor=4)
+    problem = pose_problem(job, given.take(rows), np.zeros(len(rows), int), symmetry, reference.width(), power_factor=4)
     rounds, everyone = Rounds(job.checkpoints), np.arange(len(rows))
     if (state := reference.start(problem, None, job.rng, rounds)) is None:
         return []

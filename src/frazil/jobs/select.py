@@ -22,6 +22,7 @@ from frazil.jobs.options import (
     Overwrite,
     Seed,
     Sym,
+    refuse_unknown,
     require,
 )
 from frazil.jobs.particle_files import save_particles
@@ -68,6 +69,7 @@ def select(
         Undo a symmetry expansion: keep one row for each particle that has most of its copies among those chosen.
     """
     with running("select", locals()) as selecting:
+        refuse_unknown(settings, Resources)
         source = read_result(job := Path(job))
         if "particles.star" not in source.summary["files"]:
             raise InputError(f"{job} holds no particles.star. Give the folder of a job that sorted particles.")
@@ -89,7 +91,7 @@ def select(
         selecting.stacks = given.images.paths
         selecting.claim(["particles.star", "particles.cs"], [source / "particles.star", ref])
 
-        rescued = classes_that_fit(selecting, given, source.summary["class_table"], ref, symmetry) if ref else []
+        rescued = classes_that_fit(selecting, source, {"image_root": image_root}, ref, symmetry) if ref else []
         kept |= offered & np.isin(numbers, rescued)
         kept = _thinned(kept, given, once)
 

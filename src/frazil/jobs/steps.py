@@ -3,13 +3,15 @@
 import inspect
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import frazil
 from frazil.data import InputError
 from frazil.jobs.folder import Job
+from frazil.jobs.options import FilePath
 from frazil.jobs.provenance import command_line, deciding, options_of, unchanged
 from frazil.jobs.resources import Resources
 from frazil.jobs.results import REPORT, Result, result_in
@@ -24,6 +26,13 @@ log = logging.getLogger(__name__)
 def step_folders(job: Job) -> list[str]:
     """Those that are there already. How many there will be is not known before the work."""
     return sorted(path.name for path in job.folder.glob("*") if _STEP_FOLDER.fullmatch(path.name))
+
+
+def refuse_input_from_steps(job: Job, inputs: Sequence[FilePath | None]) -> None:
+    at_stake = {(job.folder / name).resolve() for name in step_folders(job)}
+    for path in filter(None, inputs):
+        if Path(path).resolve().parent in at_stake:
+            raise InputError(f"A step could replace the input {path}. Choose another folder with -o.")
 
 
 def _is_current(result: Result, options: dict[str, Any]) -> bool:

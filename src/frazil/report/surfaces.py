@@ -12,8 +12,8 @@ from frazil.maps.resample import regrid
 from frazil.report.picture import Picture, as_bytes, css_colours
 
 MOST_MAPS = 12
-_SIDE, _SCOUTING_SIDE = 72, 24
-_FAINTEST_SHARE = 0.15
+_SIDE, _SCOUTING_SIDE = 72, 20
+_FAINTEST_SHARE = 0.22
 # The slider's range, in multiples of the first level's height above the solvent.
 _LOWEST, _HIGHEST = 0.3, 3.0
 _LEVEL_RMS = 1.3
