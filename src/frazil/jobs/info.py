@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Unpack
 
@@ -53,6 +54,8 @@ def info(file: FilePath, **reading: Unpack[Reading]) -> Description:
         if found.path.suffix.lower() in (".star", ".cs"):
             _describe_particles(found, reading)
         elif found.path.suffix.lower() == ".seg":
+            if not find_spec("h5py"):
+                raise InputError(f"{file} is a Segger file, which needs the package h5py. Install that.")
             from frazil.formats.seg import describe_seg
 
             found.facts.update(describe_seg(found.path))

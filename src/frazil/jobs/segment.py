@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.resources import as_file, files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from frazil.data.scorer import Scorer
 from frazil.formats.chimerax import write_colouring_script
 from frazil.formats.mrc import write_map
 from frazil.formats.scorer import read_scorer
-from frazil.formats.seg import write_seg
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.folder import Job, running
 from frazil.jobs.map_files import numbered_maps
@@ -179,7 +179,12 @@ def _save(
     job: Job, found: Segmentation, names: list[str], colours: Real, density: Map, level: float, source: Path
 ) -> None:
     write_map(job.path("labels.mrc"), Map(found.labels, density.pixel_angstroms, density.origin_angstroms))
-    write_seg(job.path("segments.seg"), found.labels, found.pieces, colours, density, level, source)
+    if find_spec("h5py"):
+        from frazil.formats.seg import write_seg
+
+        write_seg(job.path("segments.seg"), found.labels, found.pieces, colours, density, level, source)
+    else:
+        log.info("segments.seg is not written, because it needs the package h5py.")
     write_colouring_script(job.path("segments.cxc"), names, colours, level)
     for name, subunit in zip(names, subunit_maps(found.labels, density, level), strict=True):
         write_map(job.path(name), subunit)
