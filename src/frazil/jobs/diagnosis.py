@@ -42,8 +42,8 @@ def check_views(first: Map, second: Map, mask: Real, radius: float) -> tuple[dic
     best, worst = first.box_angstroms / found.best_radius, first.box_angstroms / found.worst_radius
     if worst > _UNEVEN_RATIO * best:
         log.warning(
-            "The particles have preferred views. The halves agree to %.1f Å in the best directions but only to %.1f Å "
-            "in the worst, along which the map is smeared. Pick more of the rare views, or tilt the specimen.",
+            "The resolution depends on the direction, which usually means preferred views. It is %.1f Å at best but "
+            "%.1f Å at worst, and the map is smeared that way. Pick more of the rare views, or tilt the specimen.",
             best,
             worst,
         )

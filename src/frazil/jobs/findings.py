@@ -2,7 +2,7 @@
 
 import shutil
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from frazil.data import Map
 from frazil.imaging.symmetry import point_group
@@ -39,6 +39,7 @@ class Structure:
     refined: Refinement
     final: Postprocessed
     segments: Segments | None = None
+    counted: Literal["by the user", "by estimate", "by symmetry"] = "by estimate"
     share: float = 1.0
 
     @property
@@ -120,8 +121,10 @@ class Findings:
             sentences.append(f"State {one.state} ({one.share:.0%}) reaches {one.resolution_angstroms:.1f} Å{parts}.")
         if self.whole.segments:
             sentences.append(f"It splits into {_counted(self.whole.segments.summary['subunits'], 'subunit')}.")
-        segmented = [one.segments for one in (self.whole, *self.states) if one.segments]
-        if any(not segments.summary["options"]["subunits"] for segments in segmented):
+        segmented = [one for one in (self.whole, *self.states) if one.segments]
+        if any(one.counted == "by symmetry" for one in segmented):
+            sentences.append("The count follows the symmetry, and there may be more.")
+        elif any(one.counted == "by estimate" for one in segmented):
             sentences.append("The count of subunits is an estimate.")
         return " ".join(sentences)
 

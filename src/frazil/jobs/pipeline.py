@@ -250,6 +250,7 @@ class Pipeline:
             why = f"Subunits show only in a map of {_COARSEST_SEGMENTED_ANGSTROMS:.0f} Å or finer."
             self.steps.leave_out(f"Segmentation{whose}", why)
             return
+        structure.counted = "by the user" if subunits else "by estimate"
         broken = structure.refined.summary["symmetry"] != self.sym
         count = "The number of subunits was given." if subunits else "The number of subunits is estimated."
         hint = "--subunits or --masses tell it what you know. --level sets the contour."
@@ -265,6 +266,7 @@ class Pipeline:
             vague = sum(entry["expected_iou"] < DOUBTFUL_IOU for entry in found.summary["segments"])
             if not subunits and 1 < len(group) < estimate and vague >= _VAGUE_SHARE * estimate:
                 self.steps.set_aside_last()
+                structure.counted = "by symmetry"
                 structure.segments = split(
                     subunits=len(group),
                     tag=f"{tag}_again",
