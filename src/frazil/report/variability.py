@@ -26,7 +26,8 @@ def eigenvalue_histogram(eigenvalues: Real, noise_eigenvalues: Real, resolution_
         f"The least-squares covariance to {resolution_angstroms:.0f} Å. Large changes stand to the right of the noise. "
         "Those to the left come from the removal of contrast and pose errors."
     )
-    x, y = axis(f"Eigenvalue ({_SNR.lower()})"), axis("Count", type="log", dtick=1)
+    top = float(np.log10(1.2 * max(trace["y"].max() for trace in traces)))
+    x, y = axis(f"Eigenvalue ({_SNR.lower()})"), axis("Count", type="log", dtick=1, range=[-0.4, top])
     return plot("Eigenvalues at low resolution", caption, x, y, traces, barmode="overlay", bargap=0)
 
 
