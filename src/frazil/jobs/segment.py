@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.resources import as_file, files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,24 @@ from frazil.data.scorer import Scorer
 from frazil.formats.chimerax import write_colouring_script
 from frazil.formats.mrc import write_map
 from frazil.formats.scorer import read_scorer
-from frazil.formats.seg import write_seg
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.folder import Job, running
 from frazil.jobs.map_files import numbered_maps
-from frazil.jobs.options import FilePath, Out, Overwrite, Seed, check_pixel_size, require
-from frazil.jobs.results import Result
+from frazil.jobs.options import (
+    FilePath,
+    MapFile,
+    OnProgress,
+    Out,
+    Overwrite,
+    Seed,
+    check_pixel_size,
+    require,
+)
+from frazil.jobs.results import Segments
 from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
-from frazil.report.segments import fitness_by_generation, segment_colours, segment_views
+from frazil.report.picture import palette
+from frazil.report.segments import fitness_by_generation
+from frazil.report.surfaces import Subunits, surfaces
 from frazil.segmentation.evidence import Survey
 from frazil.segmentation.fitness import FEATURE_COUNTS
 from frazil.segmentation.painting import subunit_maps
@@ -35,13 +46,13 @@ from frazil.segmentation.truth import agreement
 MOST_SUBUNITS = 999
 _FILES = ["labels.mrc", "segments.seg", "segments.cxc"]
 _SUBUNIT_FILE = re.compile(r"subunit[0-9]{3,}\.mrc")
-_DOUBTFUL_IOU = 0.55
+DOUBTFUL_IOU = 0.55
 
 log = logging.getLogger(__name__)
 
 
 def segment(
-    map: FilePath,
+    map: MapFile,
     *,
     subunits: int | None = None,
     masses: str | Sequence[float] | None = None,
@@ -53,7 +64,8 @@ def segment(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
-) -> Result:
+    progress: OnProgress = None,
+) -> Segments:
     """Split a map into its subunits.
 
     Parameters
@@ -76,6 +88,7 @@ def segment(
         The calibrated voxel size in Å, in place of the header's.
     """
     with running("segment", locals()) as job:
+        map = job.file(map)
         check_pixel_size(pixel_size)
         require(level is None or bool(np.isfinite(level)), "level", level, "a finite number")
         knowledge = _knowledge(subunits, masses)
@@ -100,7 +113,7 @@ def segment(
         count = len(found.mate_sets)
         _warn(surveyed, found, knowledge)
 
-        names, colours = numbered_maps("subunit", count), segment_colours(count)
+        names, colours = numbered_maps("subunit", count), palette(count)
         with stage("write"):
             _save(job, found, names, colours, density, level, path)
         figures = _figures(surveyed, found, names, density, level)
@@ -114,8 +127,8 @@ def segment(
                 " proportion {proportion:.2f}, consistency {consistency}."
             ).format(**figures)
         with stage("report"):
-            pictures = [segment_views(found.labels, colours), fitness_by_generation(found.fitness_by_generation)]
-        return job.finish(verdict, figures, pictures)
+            viewer = surfaces({"Subunits": Subunits(density, found.labels, level), "Map": density}, "Subunits")
+        return job.finish(verdict, figures, [viewer, fitness_by_generation(found.fitness_by_generation)])
 
 
 def load_scorer(path: FilePath | None = None) -> Scorer:
@@ -158,7 +171,7 @@ def _warn(surveyed: Survey, found: Segmentation, knowledge: Knowledge) -> None:
         log.warning("The density falls into %d separate parts, and each is a segment. Try a lower --level.", count)
     if knowledge.subunits and count < knowledge.subunits:
         log.warning("Only %d of the %d subunits asked for have any density.", count, knowledge.subunits)
-    if found.expected_ious.mean() < _DOUBTFUL_IOU:
+    if found.expected_ious.mean() < DOUBTFUL_IOU:
         log.warning("The map shows few borders between subunits. Treat the segments as a guess.")
 
 
@@ -166,7 +179,12 @@ def _save(
     job: Job, found: Segmentation, names: list[str], colours: Real, density: Map, level: float, source: Path
 ) -> None:
     write_map(job.path("labels.mrc"), Map(found.labels, density.pixel_angstroms, density.origin_angstroms))
-    write_seg(job.path("segments.seg"), found.labels, found.pieces, colours, density, level, source)
+    if find_spec("h5py"):
+        from frazil.formats.seg import write_seg
+
+        write_seg(job.path("segments.seg"), found.labels, found.pieces, colours, density, level, source)
+    else:
+        log.info("segments.seg is not written, because it needs the package h5py.")
     write_colouring_script(job.path("segments.cxc"), names, colours, level)
     for name, subunit in zip(names, subunit_maps(found.labels, density, level), strict=True):
         write_map(job.path(name), subunit)
