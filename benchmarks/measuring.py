@@ -26,7 +26,9 @@ def _simulate(folder, box, count, symmetry, snr, top_views):
     pixel = diameter / (0.7 * box)
     folder.mkdir(parents=True)
     write_map(folder / "truth.mrc", Map(density_of(atoms, np.zeros(3), box, pixel, 40 + 40 * pixel**2), pixel))
-    frazil.simulate(folder / "truth.mrc", n=count, snr=snr * (80 / box) ** 2, top_views=top_views, out=folder / "images")
+    frazil.simulate(
+        folder / "truth.mrc", n=count, snr=snr * (80 / box) ** 2, top_views=top_views, out=folder / "images"
+    )
     return folder / "images" / "particles.star", folder / "truth.mrc", round(diameter)
 
 

@@ -27,9 +27,14 @@ def main(box=160, count=1500):
         ]:
             words = [job, star, *options]
             refused = [PROGRAMS / "frazil", *map(str, words), "--memory", "1M", "-o", folder / "refused"]
-            needed = float(re.search(r"needs ([\d.]+) GiB", subprocess.run(refused, capture_output=True, text=True).stderr)[1])
+            needed = float(
+                re.search(r"needs ([\d.]+) GiB", subprocess.run(refused, capture_output=True, text=True).stderr)[1]
+            )
             summary = command(*words, "--memory", needed + 0.02, out=folder / job)
-            print(f"{job}: {summary['peak_bytes'] / 2**30 / (needed + 0.02):.2f} of its budget, {figures(summary)}", flush=True)
+            print(
+                f"{job}: {summary['peak_bytes'] / 2**30 / (needed + 0.02):.2f} of its budget, {figures(summary)}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -48,9 +48,14 @@ def main(parts):
             two = refine(many, folder / "two ranks", "--threads", 1, launcher=(PROGRAMS / "mpiexec", "-n", 2))
             compare(two, one := refine(many, folder / "one thread", "--threads", 1, launcher=one_core))
             print(f"  {two['bytes_sent_per_rank'] / len(two['rounds']) / 1e6:.0f} MB a round for each rank")
-            print("  stages on one thread:", one["stage_seconds"], "\n  on the first of two ranks:", two["stage_seconds"])
+            print(
+                "  stages on one thread:", one["stage_seconds"], "\n  on the first of two ranks:", two["stage_seconds"]
+            )
         if "large-box" in parts:
-            print("  stages:", refine(made_up(folder / "large", 256, 20_000), folder / "box 256", "--memory", "8G")["stage_seconds"])
+            print(
+                "  stages:",
+                refine(made_up(folder / "large", 256, 20_000), folder / "box 256", "--memory", "8G")["stage_seconds"],
+            )
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from stand_in_gpu import StandInGpu, as_kernel_sees
 
 from frazil.bayes.bank import Bank
 from frazil.bayes.global_search import DRAWS, _draw
+from frazil.bayes.local_prior import with_local_prior
 from frazil.compute import device
 from frazil.compute.cuda import gpu_kernel
 from frazil.compute.jit import PORTABLE_KERNELS
@@ -55,6 +56,12 @@ def use_every_kernel():
     priors = np.zeros((3, 2), "f4"), np.zeros(len(bank.poses), "f4")
     scores = bank.scores(images, slice(3), np.tile(np.arange(2), (3, 1)), *priors)[0].reshape(3, -1)
     drawn, chances = device.zeros((3, DRAWS), np.intp), device.zeros((3, DRAWS), float)
+    with_local_prior(
+        [device.put(m) for m in maps],
+        [device.put(np.fft.rfftn(m)) for m in maps],
+        *np.full((2, 4), 0.5),
+        device.put(maps[0] ** 2),
+    )
     _draw(scores, np.float32(500), scores.max(axis=1), rng.random(3), drawn, chances)
 
 

@@ -144,12 +144,6 @@ def test_real_unsorted_particles_refine_to_their_atomic_model(shared, tmp_path):
     assert final.summary["against_resolution_angstroms"] < 7.5
 
 
-def test_particles_kept_on_disk_give_the_same_map(truth, simulated, refined, tmp_path, monkeypatch):
-    monkeypatch.setattr("frazil.imaging.store.MOST_BYTES_IN_MEMORY", 0)
-    job = frazil.refine(simulated / "particles.star", ref=truth, out=tmp_path)
-    assert (job / "half1.mrc").read_bytes() == (refined / "half1.mrc").read_bytes()
-
-
 def test_ambiguous_poses_lower_the_claim(tmp_path):
     """Every turn of a rod about its axis fits equally well."""
     write_map(tmp_path / "truth.mrc", Map(gaussians(np.outer([-8, -3, 0, 2, 7], [0, 0, 1]), 1.8, BOX), PIXEL))

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from frazil.compute.launch import for_all_ranks
+
 if TYPE_CHECKING:
     from frazil.compute.progress import Progress
     from frazil.covariance.pca import projected_pca
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
     from frazil.formats.mrc import read_map, write_map
     from frazil.formats.particles import read_particles
     from frazil.jobs.abinitio import abinitio
+    from frazil.jobs.check_gpu import check_gpu
     from frazil.jobs.classify2d import classify2d
     from frazil.jobs.classify3d import classify3d
     from frazil.jobs.demo import demo
@@ -34,6 +37,7 @@ __all__ = [
     "Progress",
     "Result",
     "abinitio",
+    "check_gpu",
     "classify2d",
     "classify3d",
     "demo",
@@ -77,8 +81,9 @@ def __getattr__(name: str) -> Any:
     """Jobs are imported on first use, because their libraries take a second to load."""
     if name not in __all__:
         raise AttributeError(f"module 'frazil' has no attribute {name!r}")
-    home = _HOMES.get(name, f"jobs.{name}")
-    return getattr(import_module(f"frazil.{home}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"frazil.{_HOMES[name]}"), name)
+    return for_all_ranks(getattr(import_module(f"frazil.jobs.{name}"), name))
 
 
 def __dir__() -> list[str]:

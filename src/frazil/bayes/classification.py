@@ -112,7 +112,12 @@ class ClassificationSchedule:
         if state.model.flat:
             # One that is far inside its class can wait its turn, since the classes move slowly.
             torn = (state.posteriors.modes["weight"][self._rows] > 0).sum(axis=1) != 1
-            return torn | self._changed[self._rows] | ((self._rows + self._rounds) % _ROUNDS_BETWEEN_SEARCHES == 0) | (self._settled_rounds <= 1)
+            return (
+                torn
+                | self._changed[self._rows]
+                | ((self._rows + self._rounds) % _ROUNDS_BETWEEN_SEARCHES == 0)
+                | (self._settled_rounds <= 1)
+            )
         misfit, unseen = state.posteriors.misfit[self._rows], state.posteriors.best["weight"][self._rows] == 0
         if self._finished or unseen.all():
             return unseen

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from functools import wraps
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -20,3 +21,15 @@ def led_by_first_rank(job: Callable[[], Result], request: object) -> Result:
     from frazil.compute.ranks import lead_or_follow
 
     return lead_or_follow(job, request)
+
+
+def for_all_ranks(job: Callable[..., Result]) -> Callable[..., Result]:
+    """A job's function, as a script under mpirun calls it: on every rank, with the same arguments."""
+
+    @wraps(job)
+    def led(*inputs: Any, **options: Any) -> Result:
+        given = [*enumerate(inputs), *sorted(options.items())]
+        plain = [(name, str(value)) for name, value in given if isinstance(value, str | int | float | os.PathLike)]
+        return led_by_first_rank(lambda: job(*inputs, **options), (job.__name__, plain))
+
+    return job if launched_count() == 1 else led

@@ -1,11 +1,12 @@
 """Particle files, STAR or `.cs`, to and from `Particles`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from frazil.data import Ctf, CtfState, Index, InputError, Particles, Poses, Table
+from frazil.data import Ctf, CtfState, Index, InputError, Particles, Poses, Real, Table
 from frazil.data.images import ArrayImages
 from frazil.formats import relion
 from frazil.formats.columns import Columns, kinds_of
@@ -160,6 +161,23 @@ def write_particles(path: Path, particles: Particles, found: Table, poses: Poses
         write_cs(path, Columns(path, table, particles.optics_table), boxes)
     else:
         write_star(path, {"optics": particles.optics_table, "particles": table})
+
+
+def with_corrected_optics(particles: Particles, defocus_angstroms: Real, tilts_mrad: Real) -> Particles:
+    """The same particles for `write_particles`, with these amounts added to each one's defocus and beam tilt (x, y)."""
+    table, optics = dict(particles.table), dict(particles.optics_table)
+    columns = Columns(Path(), particles.table, particles.optics_table)
+    for label in relion.DEFOCUS[:2] if defocus_angstroms.any() else ():
+        table[label] = columns.numbers(label) + defocus_angstroms
+    for label, changes in zip(relion.BEAM_TILT, tilts_mrad.T, strict=True) if tilts_mrad.any() else ():
+        tilts = columns.numbers(label, 0) + changes
+        if label in table:
+            table[label] = tilts
+        else:
+            groups, count = columns.optics_rows, len(next(iter(optics.values())))
+            members, before = np.bincount(groups, minlength=count), optics.get(label, np.zeros(count)).astype(float)
+            optics[label] = np.where(members, np.bincount(groups, tilts, count) / np.maximum(members, 1), before)
+    return replace(particles, table=table, optics_table=optics)
 
 
 def write_new_particles(

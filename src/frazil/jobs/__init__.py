@@ -2,6 +2,7 @@
 
 SYNOPSES = {
     "run": "Go from picks to a map, its states and their subunits.",
+    "check_gpu": "Run every particle job on the GPU and on the CPU, and compare them.",
     "demo": "Make up a specimen with two states, and run everything on its images.",
     "refine": "Refine particles against a reference to a gold-standard map.",
     "classify2d": "Sort particles into 2D class averages, with no reference.",

@@ -8,6 +8,7 @@ from frazil.bayes.abinitio import assign_all
 from frazil.data import Map
 from frazil.formats.mrc import write_map
 from frazil.imaging.symmetry import point_group
+from frazil.jobs.budget import Workload
 from frazil.jobs.classes import save_assignments
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import numbered_maps
@@ -46,12 +47,13 @@ def abinitio(
     """Find a first map, or several, from the particles alone."""
     with running("abinitio", locals()) as job:
         particles = job.file(particles)
-        symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, classes=k)
+        work = Workload("first maps", k, diameter_angstroms=diameter)
+        symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, work)
         given = loaded.usable
         width = diameter_in_boxes(diameter, given)
         loaded.claim(job, ["map.mrc", *numbered_maps("class", k), "particles.star"], [])
 
-        problem, rounds = pose_problem(job, given, np.zeros(len(given), int), symmetry, width), Rounds(job.checkpoints)
+        problem, rounds = pose_problem(job, loaded, np.zeros(len(given), int), symmetry, width), Rounds(job.checkpoints)
         state, findings = search_first_maps(problem, k, job.rng, rounds)
         assign_all(state, rounds)
 

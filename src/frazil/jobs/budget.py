@@ -24,6 +24,7 @@ _BANK_BYTES, _THREAD_BYTES = 12 * _MIB, 16 * _MIB
 _PARTICLE_BYTES, _COPY_BYTES = 1500, 1000
 _BATCH_PIXELS, _BATCHES_PER_THREAD = (2**19, 2**18, 2**17), (6, 4, 2, 1)
 _WAITING_BYTES_PER_PIXEL, _WORKING_BYTES_PER_PIXEL = 32, 24
+_INSTRUMENT_BYTES_PER_PIXEL = 40
 _MOST_GPU_BATCHES = 8
 _NARROWEST_DIAMETER_BOXES = 0.3
 # Classes and components seldom go further, so they may be cut short, down to this, where Nyquist does not fit.
@@ -46,6 +47,7 @@ class Workload:
 class _Demand:
     work: Workload
     count: int
+    instruments: int
     box: int
     diameter_boxes: float
     threads: int
@@ -82,6 +84,7 @@ class _Demand:
         batches = pixels * (_WAITING_BYTES_PER_PIXEL * self.batches_at_once + _WORKING_BYTES_PER_PIXEL * self.threads)
         rows = self.count * (_COPY_BYTES * self.work.symmetry_order if self.work.kind == "components" else 0)
         fixed = _LATER_BYTES + _THREAD_BYTES * self.threads + _PARTICLE_BYTES * self.count
+        fixed += _INSTRUMENT_BYTES_PER_PIXEL * self.instruments * self.box**2 // 2
         return int(self._grid_bytes() + batches + rows + fixed)
 
 
@@ -135,7 +138,7 @@ def plan_memory(particles: Particles, work: Workload) -> Allowance:
     elif work.kind != "half maps":
         least = min(math.ceil(box_angstroms / _COARSEST_CUT_ANGSTROMS), wanted)
     spare_bytes = min(given.memory_bytes - in_use, given.gpu_bytes or given.memory_bytes)
-    demand = _Demand(work, len(particles), box, known or 1.0, given.threads, least)
+    demand = _Demand(work, len(particles), len(particles.optics), box, known or 1.0, given.threads, least)
     if work.kind == "first maps" and not known:
         # A fine grid goes with a narrow particle, which needs the least oversampling.
         demand = replace(demand, diameter_boxes=_NARROWEST_DIAMETER_BOXES)

@@ -7,6 +7,7 @@ import numpy as np
 from frazil.bayes.start import random_start
 from frazil.formats.mrc import new_stack
 from frazil.imaging.symmetry import point_group
+from frazil.jobs.budget import Workload
 from frazil.jobs.classes import classify, good_classes, save_assignments
 from frazil.jobs.folder import running
 from frazil.jobs.options import (
@@ -45,13 +46,14 @@ def classify2d(
     """Sort particles into 2D class averages, with no reference."""
     with running("classify2d", locals()) as job:
         particles = job.file(particles)
-        loaded = load_for_alignment(particles, settings, classes=k)
+        work = Workload("2D classes", k, diameter_angstroms=diameter)
+        loaded = load_for_alignment(particles, settings, work)
         given = loaded.usable
         width = diameter_in_boxes(diameter, given)
         loaded.claim(job, ["classes.mrcs", "particles.star"], [])
 
         one_set, rounds = np.zeros(len(given), int), Rounds(job.checkpoints)
-        problem = pose_problem(job, given, one_set, point_group("C1"), width, power_factor=_POWER_FACTOR)
+        problem = pose_problem(job, loaded, one_set, point_group("C1"), width, power_factor=_POWER_FACTOR)
         state = random_start(problem, min(k, max(k // _CLASSES_PER_SEED, 4)), True, job.rng, rounds)
         findings, sizes = classify(state, k, True, rounds)
 

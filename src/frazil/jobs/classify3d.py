@@ -8,6 +8,7 @@ import numpy as np
 from frazil.bayes.refinement import RefinementSchedule
 from frazil.data import InputError
 from frazil.imaging.symmetry import point_group
+from frazil.jobs.budget import Workload
 from frazil.jobs.classes import classify, save_assignments
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import fitted_mask, numbered_maps
@@ -68,7 +69,8 @@ def classify3d(
         require(search in ("global", "local", "none"), "search", search, "global, local or none")
         require(1 <= tau_factor <= 1000, "tau-factor", tau_factor, "from 1 to 1000")
         posed = search != "global"
-        symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, posed, k)
+        work = Workload("3D classes", k, diameter_angstroms=diameter)
+        symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, work, posed)
         given = loaded.usable
         if mask and not (ref or posed):
             raise InputError(f"{mask} can only be placed on a map in a known frame. Give --ref or --search as well.")
@@ -78,7 +80,7 @@ def classify3d(
         loaded.claim(job, [*numbered_maps("class", k), "particles.star"], [ref, mask])
 
         halves, rounds = random_halves(given, job.rng), Rounds(job.checkpoints)
-        problem = pose_problem(job, given, halves, symmetry, width, focus=focus, fixed_poses=search == "none")
+        problem = pose_problem(job, loaded, halves, symmetry, width, focus=focus, fixed_poses=search == "none")
         state = reference.start(problem, given.poses if posed else None, job.rng, rounds)
         if state is None:
             raise InputError(f"{particles}: {NO_MATCH}")

@@ -227,7 +227,8 @@ def running(name: str, arguments: dict[str, Any]) -> Iterator[Job]:
         account, page = stage_seconds.set(job.stage_seconds), live_page.set(job.page)
         log.addHandler(job.warnings)
         try:
-            with using(options), listening(job.page.hear, *([callback] if callback else []), job=name), file_errors():
+            listeners = job.page.hear, *([callback] if callback else [])
+            with listening(*listeners, job=name), file_errors(), using(arguments.get("settings")):
                 yield job
         except BaseException as error:
             job.give_up(error)

@@ -7,7 +7,6 @@ import subprocess
 from functools import cache
 
 from frazil.compute.device import Gpu
-from frazil.imaging.self_check import check_against_cpu
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -32,6 +31,7 @@ def open_gpu(name: str | None) -> Gpu | str:
         os.environ[_VISIBLE] = name
     try:
         from frazil.compute.cuda import CudaGpu
+        from frazil.imaging.self_check import check_against_cpu
 
         check_against_cpu(gpu := CudaGpu())
     except ImportError as error:

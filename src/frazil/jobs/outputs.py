@@ -11,6 +11,7 @@ from frazil.data import Map
 from frazil.formats.mrc import write_map
 from frazil.jobs.diagnosis import at_nyquist, check_nyquist, check_views
 from frazil.jobs.folder import Job
+from frazil.jobs.resources import resource_figures
 from frazil.maps.fsc import crossing
 from frazil.maps.masks import sphere_mask
 from frazil.report.figures import fsc_plot, map_slices, view_distribution
@@ -33,7 +34,7 @@ def problem_figures(problem: Problem) -> dict[str, Any]:
         "pixel_angstroms": spectra.pixel_angstroms,
         "symmetry": problem.symmetry.name,
         "diameter_angstroms": problem.diameter_boxes * spectra.box_angstroms,
-        "ranks": 1,
+        **resource_figures(),
     }
 
 

@@ -2,14 +2,18 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from frazil.data import Index, InputError, Particles, Poses, Table
 from frazil.formats.particles import has_uids, particles_of, write_particles
 from frazil.formats.relion import ANGLES
+from frazil.imaging.reading import read_spectra
 from frazil.imaging.screening import screen
+from frazil.imaging.spectra import Spectra
+from frazil.imaging.store import Allowance
+from frazil.jobs.budget import Workload, plan_memory
 from frazil.jobs.folder import Job
 from frazil.jobs.options import FilePath, Reading, columns_as_told, require
 
@@ -28,6 +32,7 @@ class Loaded:
     usable: Particles
     rejected: Particles
     reasons: np.ndarray
+    allowance: Allowance
 
     def claim(self, job: Job, names: list[str], other_inputs: list[FilePath | None]) -> None:
         """Claim the folder, and list the rejected images in it."""
@@ -37,8 +42,16 @@ class Loaded:
         if len(self.rejected):
             write_particles(job.path(REJECTED), self.rejected, {"frazilRejectionReason": self.reasons})
 
+    def spectra(self, job: Job) -> Spectra:
+        """Read the images. A job that resumes goes on with the detail that it began with."""
+        last_shell = job.checkpoints.settle(self.allowance.last_shell)
+        if last_shell > self.allowance.last_shell:
+            raise InputError(f"The job in {job.folder} began with more memory. Give it that again with --memory.")
+        scratch = self.allowance.scratch or job.folder.absolute()
+        return read_spectra(self.usable, replace(self.allowance, last_shell=last_shell, scratch=scratch))
 
-def load_particles(path: FilePath, reading: Reading, fewest: int, posed: bool) -> Loaded:
+
+def load_particles(path: FilePath, reading: Reading, work: Workload, fewest: int, posed: bool) -> Loaded:
     columns, image_root = columns_as_told(path, reading)
     if len(columns) < fewest:
         raise InputError(f"{path} lists {len(columns)} particles. This job needs at least {fewest}.")
@@ -59,7 +72,7 @@ def load_particles(path: FilePath, reading: Reading, fewest: int, posed: bool) -
     if len({(optics.box, round(optics.pixel_angstroms, 4)) for optics in particles.optics}) > 1:
         log.warning("%s has several grids. All go to box %d at %.4g Å.", path, particles.box, particles.pixel_angstroms)
 
-    screening = screen(particles)
+    allowance, screening = plan_memory(particles, work), screen(particles)
     bad = np.flatnonzero(screening.reasons != "")
     tally = ", ".join(
         f"{count} {reason.replace('_', ' ')}" for reason, count in Counter(screening.reasons[bad]).items()
@@ -73,12 +86,13 @@ def load_particles(path: FilePath, reading: Reading, fewest: int, posed: bool) -
         log.warning("%d images are left out and listed in %s: %s.", len(bad), REJECTED, tally)
     if screening.normalised:
         log.warning("The images were not normalised. Each was given a flat background of mean 0 and variance 1.")
-    return Loaded(path, screening.usable, particles.take(bad), screening.reasons[bad])
+    return Loaded(path, screening.usable, particles.take(bad), screening.reasons[bad], allowance)
 
 
-def load_for_alignment(path: FilePath, reading: Reading, posed: bool = False, classes: int = 1) -> Loaded:
+def load_for_alignment(path: FilePath, reading: Reading, work: Workload, posed: bool = False) -> Loaded:
+    classes = work.maps
     require(1 <= classes <= MOST_CLASSES, "k", classes, f"from 1 to {MOST_CLASSES}")
-    return load_particles(path, reading, max(FEWEST_TO_ALIGN, FEWEST_PER_CLASS * classes), posed)
+    return load_particles(path, reading, work, max(FEWEST_TO_ALIGN, FEWEST_PER_CLASS * classes), posed)
 
 
 def random_halves(particles: Particles, rng: np.random.Generator, given: Index | None = None) -> Index:

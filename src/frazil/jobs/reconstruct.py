@@ -1,12 +1,13 @@
 """`frazil reconstruct`."""
 
 import logging
+import math
 from typing import Unpack
 
 from frazil.bayes.model import Problem
 from frazil.bayes.start import reconstruct_from
-from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import point_group
+from frazil.jobs.budget import Workload
 from frazil.jobs.folder import running
 from frazil.jobs.options import (
     OnProgress,
@@ -39,7 +40,8 @@ def reconstruct(
     with running("reconstruct", locals()) as job:
         particles = job.file(particles)
         symmetry = point_group(sym)
-        loaded = load_particles(particles, settings, fewest=2, posed=True)
+        work = Workload("half maps", diameter_angstroms=math.inf)
+        loaded = load_particles(particles, settings, work, fewest=2, posed=True)
         given = loaded.usable
         assert given.poses is not None
         halves = split_halves(loaded, job.rng)
@@ -50,7 +52,7 @@ def reconstruct(
                 "the halves made here are not independent and their FSC is too high.",
                 particles,
             )
-        problem = Problem(read_spectra(given, job.folder), halves, symmetry, diameter_boxes=1.0)
+        problem = Problem(loaded.spectra(job), halves, symmetry, diameter_boxes=1.0)
         figures, pictures = save_reconstruction(
             job, reconstruct_from(problem, given.poses, job.rng, Rounds(job.checkpoints))
         )

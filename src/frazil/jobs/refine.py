@@ -10,7 +10,9 @@ from frazil.bayes.em import State
 from frazil.bayes.refinement import MAX_ROUNDS, VAGUE_WEIGHT, RefinementSchedule
 from frazil.bayes.start import reconstruct_from
 from frazil.data import InputError, Poses
+from frazil.formats.particles import with_corrected_optics
 from frazil.imaging.symmetry import point_group
+from frazil.jobs.budget import Workload
 from frazil.jobs.diagnosis import DOUBT
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import fitted_mask
@@ -68,7 +70,8 @@ def refine(
     """
     with running("refine", locals()) as job:
         particles, ref, mask = job.file(particles), job.file(ref), job.file(mask)
-        symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, posed=local)
+        work = Workload("half maps", diameter_angstroms=diameter)
+        symmetry, loaded = point_group(sym), load_for_alignment(particles, settings, work, posed=local)
         given = loaded.usable
         if mask and not (ref or local):
             raise InputError(f"{mask} can only be placed on a map in a known frame. Give --ref or --local as well.")
@@ -77,7 +80,7 @@ def refine(
         width, halves = diameter_in_boxes(diameter, given) or reference.width(), split_halves(loaded, job.rng)
         loaded.claim(job, [*MAP_FILES, "particles.star"], [ref, mask])
 
-        problem, rounds = pose_problem(job, given, halves, symmetry, width, mask=support), Rounds(job.checkpoints)
+        problem, rounds = pose_problem(job, loaded, halves, symmetry, width, mask=support), Rounds(job.checkpoints)
         if state := reference.start(problem, given.poses if local else None, job.rng, rounds):
             findings = _converge(state, not local, rounds)
         else:
@@ -88,6 +91,13 @@ def refine(
 
         figures, pictures = save_reconstruction(job, state)
         found = {"rlnClassNumber": np.ones_like(halves), "rlnRandomSubset": halves + 1}
+        found |= {
+            "frazilContrast": state.posteriors.contrast.round(3),
+            "frazilOutlierProbability": state.posteriors.outlier_probability.round(4),
+        }
+        if corrections := state.model.corrections:
+            kinds = problem.spectra.instrument_index
+            given = with_corrected_optics(given, corrections.defocus_angstroms, corrections.tilts_mrad[kinds])
         save_particles(job, given, found, state.posteriors.best_poses(problem.spectra.box_angstroms))
         resolution = figures["resolution_angstroms"]
         if resolution > max(initial_resolution / _REFERENCE_REACH, 2.1 * given.pixel_angstroms):
@@ -108,7 +118,7 @@ def refine(
         if not findings["rounds"]:
             figures[DOUBT] = "the images do not match the reference"
         else:
-            verdict += f" Angles are accurate to about {findings['angle_accuracy_degrees']:.2g}°."
+            verdict += f" Angles are accurate to about {findings['angle_accuracy_degrees']:.2g}°.{_what_else_was_fitted(findings)}"
             pictures.append(resolution_by_round([entry["resolution_angstroms"] for entry in findings["rounds"]]))
         return job.finish(verdict, figures | findings, pictures)
 
@@ -121,11 +131,24 @@ def _converge(state: State, global_search: bool, rounds: Rounds) -> dict[str, An
             "The refinement did not converge. After %d rounds the map still gained. Go on with --local.",
             MAX_ROUNDS,
         )
-    posteriors = state.posteriors
+    posteriors, contrast, corrections = state.posteriors, state.model.contrast, state.model.corrections
     return {
         "angle_accuracy_degrees": rounds.history[-1]["angle_accuracy_degrees"],
         "shift_accuracy_angstroms": float(np.median(posteriors.shift_error_boxes))
         * state.problem.spectra.box_angstroms,
+        "outlier_share": float(posteriors.outlier_probability.mean()),
+        "contrast_deviation": contrast.variance**0.5 / contrast.mean,
+        "defocus_change_angstroms": corrections and float(np.sqrt(np.mean(corrections.defocus_angstroms**2))),
+        "beam_tilt_change_mrad": corrections and float(np.linalg.norm(corrections.tilts_mrad, axis=1).max()),
         "converged": schedule.converged,
         "rounds": rounds.history,
     }
+
+
+def _what_else_was_fitted(findings: dict[str, Any]) -> str:
+    sentences = {
+        " {outlier_share:.0%} of the images do not fit, and were weighed down.": findings["outlier_share"] >= 0.01,
+        " The defocus was corrected by {defocus_change_angstroms:.0f} Å rms.": findings["defocus_change_angstroms"],
+        " The beam tilt was corrected by up to {beam_tilt_change_mrad:.2f} mrad.": findings["beam_tilt_change_mrad"],
+    }
+    return "".join(sentence.format(**findings) for sentence, holds in sentences.items() if holds)

@@ -98,10 +98,10 @@ def _leave() -> None:
 
 
 @contextmanager
-def using(options: Mapping[str, Any]) -> Iterator[None]:
-    """Only a job on particles has a `room`, or uses other ranks and a GPU."""
-    if "particles" not in options:
-        with using_threads(None):
+def using(options: Mapping[str, Any] | None) -> Iterator[None]:
+    """A job with no such options has no `room` and no GPU. It keeps the threads of a job that it is a step of."""
+    if options is None:
+        with using_threads(None), device.using_gpu(None):
             yield
         return
     threads, memory, choice, scratch = (options.get(name) for name in ("threads", "memory", "device", "scratch"))

@@ -5,6 +5,7 @@ from typing import Annotated, Unpack
 from cyclopts import Parameter
 
 from frazil.imaging.symmetry import point_group
+from frazil.jobs.budget import Workload
 from frazil.jobs.folder import running
 from frazil.jobs.options import (
     Diameter,
@@ -56,7 +57,8 @@ def run(
         require(k is None or 1 <= k <= MOST_CLASSES, "k", k, f"from 1 to {MOST_CLASSES}")
         require(subunits is None or 1 <= subunits <= MOST_SUBUNITS, "subunits", subunits, f"from 1 to {MOST_SUBUNITS}")
         # Whatever a later step would refuse is refused now.
-        loaded = load_particles(particles, settings, max(FEWEST_PICKS, FEWEST_PER_CLASS * (k or 0)), posed=False)
+        work = Workload("half maps", diameter_angstroms=diameter)
+        loaded = load_particles(particles, settings, work, max(FEWEST_PICKS, FEWEST_PER_CLASS * (k or 0)), posed=False)
         given = loaded.usable
         diameter_in_boxes(diameter, given)
         split_halves(loaded, job.rng)

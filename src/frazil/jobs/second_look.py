@@ -1,5 +1,6 @@
 """Whether a class of low quality is junk, or real particles in a view that shows little detail."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from frazil.bayes.em import OneStep
 from frazil.bayes.model import Step
 from frazil.bayes.quality import GOOD_QUALITY
 from frazil.imaging.symmetry import Symmetry
+from frazil.jobs.budget import Workload
 from frazil.jobs.classes import good_classes
 from frazil.jobs.folder import Job
 from frazil.jobs.options import FilePath, Reading
@@ -32,14 +34,15 @@ def classes_that_fit(job: Job, source: Result, reading: Reading, ref: FilePath, 
     table = source.summary["class_table"]
     if not (doubtful := doubtful_classes(table)):
         return []
-    loaded = load_for_alignment(source / "particles.star", reading)
+    loaded = load_for_alignment(source / "particles.star", reading, Workload("first maps"))
     given, numbers = loaded.usable, loaded.usable.table["rlnClassNumber"].astype(int)
     good = np.isin(numbers, good_classes(table))
     groups = [(good, _GOOD_SAMPLE), *((numbers == number, _SAMPLE_PER_CLASS) for number in doubtful)]
     rows = np.sort(np.concatenate([job.rng.permutation(np.flatnonzero(own))[:most] for own, most in groups]))
     cycles = min(_CYCLES_PER_BOX, given.box // 3)
     reference = BlurredReference.load(ref, given.box * given.pixel_angstroms / cycles, given)
-    problem = pose_problem(job, given.take(rows), np.zeros(len(rows), int), symmetry, reference.width(), power_factor=4)
+    sample = replace(loaded, usable=given.take(rows))
+    problem = pose_problem(job, sample, np.zeros(len(rows), int), symmetry, reference.width(), power_factor=4)
     rounds, everyone = Rounds(job.checkpoints), np.arange(len(rows))
     if (state := reference.start(problem, None, job.rng, rounds)) is None:
         return []

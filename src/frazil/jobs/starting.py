@@ -11,11 +11,11 @@ from frazil.bayes.em import State
 from frazil.bayes.model import Problem
 from frazil.bayes.start import blurred_reference, diameter_from_images, reconstruct_from, reference_start
 from frazil.data import Index, InputError, Particles, Poses, Real
-from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import Symmetry
 from frazil.jobs.folder import Job
 from frazil.jobs.map_files import fitted_map
 from frazil.jobs.options import FilePath, require
+from frazil.jobs.particle_files import Loaded
 from frazil.jobs.rounds import Rounds
 from frazil.maps.masks import diameter_boxes
 
@@ -29,10 +29,10 @@ log = logging.getLogger(__name__)
 
 
 def pose_problem(
-    job: Job, given: Particles, halves: Index, symmetry: Symmetry, width: float | None, **more: Any
+    job: Job, loaded: Loaded, halves: Index, symmetry: Symmetry, width: float | None, **more: Any
 ) -> Problem:
     """Read the images. `width` is the diameter in boxes, if it is known."""
-    spectra = read_spectra(given, job.folder)
+    given, spectra = loaded.usable, loaded.spectra(job)
     width = width or diameter_from_images(spectra)
     grid = f"box {given.box}, {given.pixel_angstroms:.4g} Å per pixel"
     log.info("%d particles, %s, %s, diameter %.0f Å.", len(given), grid, symmetry.name, width * spectra.box_angstroms)

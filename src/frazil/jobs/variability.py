@@ -13,8 +13,8 @@ from frazil.covariance.mean import Mean, estimate_mean
 from frazil.covariance.subspace import mixed
 from frazil.data import InputError, Map, Particles, Poses, Real, Table
 from frazil.formats.mrc import write_map
-from frazil.imaging.spectra import read_spectra
 from frazil.imaging.symmetry import point_group
+from frazil.jobs.budget import Workload
 from frazil.jobs.folder import Job, running
 from frazil.jobs.map_files import fitted_mask, numbered_maps
 from frazil.jobs.options import (
@@ -31,6 +31,7 @@ from frazil.jobs.options import (
     require,
 )
 from frazil.jobs.particle_files import load_particles, save_particles, split_halves
+from frazil.jobs.resources import resource_figures
 from frazil.jobs.results import Variation
 from frazil.maps.fsc import crossing
 from frazil.maps.masks import sphere_mask
@@ -74,7 +75,8 @@ def variability(
         particles, mask = job.file(particles), job.file(mask)
         symmetry = point_group(sym)
         require(1 <= components <= MOST_COMPONENTS, "components", components, f"from 1 to {MOST_COMPONENTS}")
-        loaded = load_particles(particles, settings, FEWEST_PARTICLES, posed=True)
+        work = Workload("components", components, len(symmetry), diameter)
+        loaded = load_particles(particles, settings, work, FEWEST_PARTICLES, posed=True)
         given = loaded.usable
         assert given.poses is not None
         width = diameter_in_boxes(diameter, given)
@@ -88,7 +90,7 @@ def variability(
         in_the_way = [path.name for path in job.folder.glob("*") if _VARYING_FILES.fullmatch(path.name)]
         loaded.claim(job, [*_FILES, *in_the_way], [mask])
 
-        spectra, remember = read_spectra(given, job.folder), job.checkpoints.remember
+        spectra, remember = loaded.spectra(job), job.checkpoints.remember
         data, mean = estimate_mean(spectra, given.poses, halves, given.molecules, symmetry, width, remember)
         if crossing(mean.fsc) < 4:
             log.warning("The half sets hardly agree on the mean, so the poses are in doubt. Refine the particles.")
@@ -181,6 +183,7 @@ def _figures(data: Dataset, mean: Mean, found: Variability) -> dict[str, Any]:
         "symmetry": data.symmetry.name,
         "diameter_angstroms": data.diameter_boxes * box_angstroms,
         "passes": found.passes,
+        **resource_figures(),
     }
 
 
