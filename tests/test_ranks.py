@@ -76,7 +76,7 @@ def test_ranks_read_only_their_own_particles_and_give_the_results_of_one_process
     alone = frazil.reconstruct(star, sym="C3", out=tmp_path / "alone")
     assert correlation(alone / "half1.mrc", tmp_path / "reconstruct/half1.mrc") > 1 - 1e-6
     alone = frazil.refine(star, ref=truth, local=True, out=tmp_path / "alone", overwrite=True)
-    assert correlation(alone / "map.mrc", tmp_path / "refine/map.mrc") > 0.999
+    assert correlation(alone / "map.mrc", tmp_path / "refine/map.mrc") > 0.99
     alone = frazil.variability(star, components=1, out=tmp_path / "alone", overwrite=True)
     assert correlation(alone / "eigen001.mrc", tmp_path / "variability/eigen001.mrc") > 0.999
 

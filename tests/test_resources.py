@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from helpers import correlation
 from threadpoolctl import threadpool_info
 
 import frazil
@@ -17,6 +18,7 @@ from frazil.imaging.backprojection import Backprojection
 from frazil.imaging.reading import read_spectra
 from frazil.imaging.store import Allowance
 from frazil.jobs import particle_files
+from frazil.jobs.budget import plan_memory
 
 MIB = 2**20
 
@@ -38,13 +40,17 @@ def test_memory_scratch_and_stacks_all_give_the_same_images(simulated, monkeypat
         assert (first == second).all()
 
 
-def test_streamed_small_batches_on_three_threads_give_the_same_map(truth, simulated, refined, tmp_path, monkeypatch):
-    plan = particle_files.plan_memory
-    small = {"cache_bytes": 600 * 8 * 100, "batch_pixels": 2**14, "batches_at_once": 2}
-    monkeypatch.setattr(particle_files, "plan_memory", lambda *arguments: replace(plan(*arguments), **small))
+def test_streaming_in_small_batches_on_three_threads_gives_the_same_map(truth, simulated, tmp_path, monkeypatch):
+    def refine(name, threads, **changes):
+        monkeypatch.setattr(particle_files, "plan_memory", lambda *given: replace(plan_memory(*given), **changes))
+        job = frazil.refine(simulated / "particles.star", ref=truth, local=True, threads=threads, out=tmp_path / name)
+        return frazil.read_map(job / "half1.mrc").values
+
     free_disk(monkeypatch, 600 * 8 * 400)
-    job = frazil.refine(simulated / "particles.star", ref=truth, threads=3, out=tmp_path)
-    assert np.allclose(*(frazil.read_map(result / "half1.mrc").values for result in (job, refined)), atol=1e-6)
+    in_memory = refine("in memory", 1)
+    assert (refine("streamed", 3, cache_bytes=600 * 8 * 100) == in_memory).all()
+    # Sums are then rounded in another order, and iteration spreads that.
+    assert correlation(refine("small", 2, batch_pixels=2**13, batches_at_once=2), in_memory) > 0.99
 
 
 def test_a_job_that_cannot_fit_is_refused_with_settings_that_do(simulated, tmp_path, monkeypatch):

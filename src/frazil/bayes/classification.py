@@ -21,9 +21,9 @@ _SPARE_SPLITTINGS = 3
 _CYCLES_TRIED = (10.0, 5.0, 20.0)
 _SPARE_SHELLS = 6
 _SEARCHED_SHARE = 0.25
-_ROUNDS_BETWEEN_SEARCHES = 3
+_ROUNDS_BETWEEN_SEARCHES, _SHARP_QUALITY = 3, 0.7
 _MISFIT_DEVIATIONS = 3.0
-_MOVES_WHEN_CONVERGED = {True: 0.025, False: 0.005}  # Neighbouring views have no border between them.
+_MOVES_WHEN_CONVERGED = 0.005
 
 
 def keep_classes(state: State, kept: Index) -> None:
@@ -80,7 +80,7 @@ class ClassificationSchedule:
                 rows = self._rows[state.posteriors.best["weight"][self._rows] > 0]
                 return Step(label, rows, np.zeros(len(rows), bool), last_shell, align=False)
             self._splittings_left = 0
-        self.converged = not self._splittings_left and self._at_rest(state.model.flat)
+        self.converged = not self._splittings_left and self._at_rest()
         if self.converged and len(self._rows) < count:
             self._rows, self._moves, self.converged = np.arange(count), [], False
         self._finished = self.converged or self._rounds >= MAX_ROUNDS
@@ -99,25 +99,22 @@ class ClassificationSchedule:
             self._moves.append(float(np.mean(assigned[self._rows] != self._assigned[self._rows])))
         self._assigned, self._changed = assigned, assigned != self._assigned
 
-    def _at_rest(self, flat: bool) -> bool:
+    def _at_rest(self) -> bool:
         """Hardly a particle changes class, or as many keep changing as before, as those between classes will."""
         moves = self._moves
         stalled = len(moves) > 4 and np.mean(moves[-2:]) > 0.9 * np.mean(moves[-4:-2])
-        return bool(len(moves) > 1 and (moves[-1] < _MOVES_WHEN_CONVERGED[flat] or stalled))
+        return bool(len(moves) > 1 and (moves[-1] < _MOVES_WHEN_CONVERGED or stalled))
 
     def _to_search(self, state: State) -> Flags:
         """2D classes are not in one frame, so a particle can change class only by a global search."""
         if not self._global_search:
             return np.zeros(len(self._rows), bool)
         if state.model.flat:
-            # One that is far inside its class can wait its turn, since the classes move slowly.
+            # One that is far inside a good class can wait its turn, since the classes move slowly.
             torn = (state.posteriors.modes["weight"][self._rows] > 0).sum(axis=1) != 1
-            return (
-                torn
-                | self._changed[self._rows]
-                | ((self._rows + self._rounds) % _ROUNDS_BETWEEN_SEARCHES == 0)
-                | (self._settled_rounds <= 1)
-            )
+            blurred = class_quality(state.model)[self._assigned[self._rows]] < _SHARP_QUALITY
+            due = ((self._rows + self._rounds) % _ROUNDS_BETWEEN_SEARCHES == 0) | (self._settled_rounds <= 1)
+            return torn | blurred | due | self._changed[self._rows]
         misfit, unseen = state.posteriors.misfit[self._rows], state.posteriors.best["weight"][self._rows] == 0
         if self._finished or unseen.all():
             return unseen

@@ -1,4 +1,4 @@
-"""What is known of a map beyond its spectrum: the solvent is flat, detail varies from place to place, matter is positive.
+"""What is known of a map beyond its spectrum: detail varies from place to place, and matter rises from flat solvent.
 
 Each of these proposes a change to a half map, from that half alone. How much of it is taken in each shell is decided
 by how well it predicts the other half. Those few numbers are all that the halves share.

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 
-import frazil
 from frazil.cli.app import new_app
 from frazil.cli.display import showing_progress
 from frazil.compute.errors import InputError

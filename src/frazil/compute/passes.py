@@ -4,10 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from frazil.compute.progress import task
-from frazil.compute.threads import parallel_map, runs
+from frazil.compute.threads import parallel_map
 
 Pending = TypeVar("Pending")
 Result = TypeVar("Result")
+
+# While a multiple of this many batches is worked on at once, sums are rounded alike on any number of threads.
+BATCHES_PER_SUM = 12
+
+
+def _cut(items: Sequence[Any], length: int) -> list[list[Any]]:
+    return [list(items[start : start + length]) for start in range(0, len(items), length)]
 
 
 def visit(
@@ -17,11 +24,11 @@ def visit(
     work: Callable[[Any, Pending], Result],
     at_once: int,
 ) -> Iterator[list[Result]]:
-    """The results of `work`, in the order of the batches, `at_once` at a time. A batch's length counts as progress."""
-    groups = [batches[run] for run in runs(len(batches), at_once)]
+    """The results of `work`, in the order of the batches, a few at a time. A batch's length counts as progress."""
+    groups = _cut(batches, at_once)
     coming = [start_reading(batch) for batch in groups[0]] if groups else []
     with task(label, sum(map(len, batches))) as advance:
         for group, later in zip(groups, [*groups[1:], []], strict=False):
             arrived, coming = coming, [start_reading(batch) for batch in later]
-            yield parallel_map(lambda pair: work(*pair), zip(group, arrived, strict=True))
+            yield from _cut(parallel_map(lambda pair: work(*pair), zip(group, arrived, strict=True)), BATCHES_PER_SUM)
             advance(sum(map(len, group)))

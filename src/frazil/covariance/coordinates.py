@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from frazil.compute import ranks
-from frazil.compute.device import to_host
+from frazil.compute.device import put, to_host
 from frazil.compute.progress import stage
 from frazil.covariance.components import Components
 from frazil.covariance.dataset import Batch
@@ -47,7 +47,7 @@ def _measure(subspace: Subspace, copies: Index) -> list[list[tuple[Index, Real, 
     def work(batch: Batch) -> tuple[Index, Real, Real]:
         fit = subspace.fit(batch)
         information = fit.information[:, NUISANCES:, NUISANCES:]
-        error = np.linalg.inv(information + 1e-6 * np.eye(information.shape[1], like=information))
+        error = np.linalg.inv(information + put(1e-6 * np.eye(information.shape[1])))
         return batch.copies, to_host(error @ fit.scores[:, NUISANCES:, None])[:, :, 0], to_host(error)
 
     band = subspace.band

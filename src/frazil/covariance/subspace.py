@@ -145,9 +145,7 @@ class Fit:
         return self.slices @ placed
 
     def _residual_weights(self) -> Real:
-        return np.concatenate([-self.scores @ self.prior, np.ones((len(self.scores), 1), like=self.scores)], axis=1)[
-            :, None
-        ]
+        return np.concatenate([-self.scores @ self.prior, np.ones_like(self.scores[:, :1])], axis=1)[:, None]
 
     def residuals(self) -> Complex:
         """C⁻¹ r: what is left of each image after its posterior mean, (images, pixels)."""
@@ -162,7 +160,7 @@ class Fit:
         size, transfer = len(self.prior), self.batch.images.transfer
         explained = (self.information @ self.prior)[:, NUISANCES:]
         weights = self.scores[:, NUISANCES:, None] * self._residual_weights()
-        weights[:, :, :size] += explained - np.eye(size, like=weights)[NUISANCES:]
+        weights[:, :, :size] += explained - put(np.eye(size)[NUISANCES:])
         weights[:, :, NUISANCES:size] += explained[:, :, NUISANCES:]
         spectra = self._mix(weights, self.slices.shape[2] - LANES)
         return self.batch.rotations, spectra.reshape(*transfer.shape, 2, -1), transfer
@@ -196,7 +194,7 @@ class Subspace:
             images.spectra.view(np.float32), self.band.nuisance_norms[0] * slices[:, :, 0], slices[:, :, NUISANCES]
         )
         products = selector.mT[:, :-1] @ (slices.mT @ slices).astype(float) @ selector
-        weighted = np.linalg.solve(np.eye(len(prior), like=prior) + products[:, :, :-1] @ prior, products)
+        weighted = np.linalg.solve(put(np.eye(len(prior))) + products[:, :, :-1] @ prior, products)
         return Fit(batch, prior, slices, selector, weighted[:, :, -1], weighted[:, :, :-1])
 
 

@@ -12,6 +12,7 @@ from frazil.bayes.abinitio import FINEST_CYCLES
 from frazil.bayes.model import HALF_MAP_OVERSAMPLING
 from frazil.compute import device, machine
 from frazil.compute.lanes import LANES
+from frazil.compute.passes import BATCHES_PER_SUM
 from frazil.data import InputError, Particles
 from frazil.imaging.grid import Grid, fast_even_size, oversampling_for
 from frazil.imaging.store import Allowance
@@ -76,7 +77,10 @@ class _Demand:
 
     @property
     def batches_at_once(self) -> int:
-        return min(self.threads, _MOST_GPU_BATCHES) if device.gpu else self.threads * self.batches_per_thread
+        if device.gpu:
+            return min(self.threads, _MOST_GPU_BATCHES)
+        count = self.threads * self.batches_per_thread
+        return count + -count % BATCHES_PER_SUM * (self.batches_per_thread == _BATCHES_PER_THREAD[0])
 
     @property
     def bytes(self) -> int:
@@ -131,7 +135,7 @@ def plan_memory(particles: Particles, work: Workload) -> Allowance:
     """The finest detail, the largest batches and the largest cache that fit, in that order. Or the refusal."""
     given, box, in_use = room.get(), particles.box, machine.bytes_in_use()
     box_angstroms = box * particles.pixel_angstroms
-    known = work.diameter_angstroms and min(max(work.diameter_angstroms / box_angstroms, 0.05), 1)
+    known = work.diameter_angstroms and min(1.0, max(0.05, work.diameter_angstroms / box_angstroms))
     wanted = least = box // 2
     if work.kind == "first maps":
         wanted = least = min(math.ceil(FINEST_CYCLES / (known or _NARROWEST_DIAMETER_BOXES)), wanted)

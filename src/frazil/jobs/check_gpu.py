@@ -1,7 +1,6 @@
 """`frazil check-gpu`."""
 
 import logging
-import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -77,7 +76,9 @@ def check_gpu(
     overwrite: Overwrite = False,
     progress: OnProgress = None,
 ) -> Result:
-    """Run every particle job on the GPU and on the CPU, compare the results, and time both.
+    """Run every particle job on the GPU and on the CPU, and compare them.
+
+    The times of a first run include compiling.
 
     Parameters
     ----------
@@ -106,9 +107,8 @@ def check_gpu(
                 function, options, agreement, least = _CHECKS[name]
                 options = options | ({"ref": images / "state001.mrc"} if "ref" in options else {})
                 results = {}
-                # The first run on each device also compiles its kernels.
-                for device in ["cuda", "cuda"] + ["cpu", "cpu"] * (not gpu_only):
-                    shutil.rmtree(place := Path(folder, device), ignore_errors=True)
+                for device in ("cuda", "cpu")[: 2 - gpu_only]:
+                    place = Path(folder, f"{name}-{device}")
                     results[device] = function(
                         images / "particles.star", **options, device=device, seed=seed, out=place
                     )

@@ -118,7 +118,8 @@ def refine(
         if not findings["rounds"]:
             figures[DOUBT] = "the images do not match the reference"
         else:
-            verdict += f" Angles are accurate to about {findings['angle_accuracy_degrees']:.2g}°.{_what_else_was_fitted(findings)}"
+            verdict += f" Angles are accurate to about {findings['angle_accuracy_degrees']:.2g}°."
+            verdict += _what_else_was_fitted(findings)
             pictures.append(resolution_by_round([entry["resolution_angstroms"] for entry in findings["rounds"]]))
         return job.finish(verdict, figures | findings, pictures)
 
