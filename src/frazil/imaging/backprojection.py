@@ -8,6 +8,7 @@ from numpy import float32 as f32
 
 from frazil.compute import device
 from frazil.compute.jit import accumulate, blocks, portable, samples, stack_array, tasks
+from frazil.compute.lanes import prefetch
 from frazil.compute.threads import parallel_map
 from frazil.data import Complex, Real
 from frazil.imaging.grid import Grid, Layout
@@ -16,11 +17,11 @@ from frazil.imaging.plane import Plane
 from frazil.imaging.poses import PoseArray, PoseColumns, columns
 from frazil.imaging.symmetrisation import Symmetriser
 from frazil.imaging.symmetry import Symmetry
-from frazil.imaging.trilinear import BLOCK, in_plane, locate, scaled_axes, spread
+from frazil.imaging.trilinear import BLOCK, in_plane, locate, rows_of_cell, scaled_axes, spread
 from frazil.imaging.waves import centred
 
 _WEIGHT = 2
-_STRIDE = 4
+_STRIDE, _AHEAD = 2, 24
 _CELL_DIAGONAL = math.sqrt(3)
 
 Insertion = tuple[int, Observations, PoseArray]
@@ -49,6 +50,7 @@ def _insert(
             # Neighbours share voxels, and each would wait for the last one's stores.
             for offset in range(min(_STRIDE, count)):
                 for j in range(offset, count, _STRIDE):
+                    prefetch(target, rows_of_cell(cells[min(j + _AHEAD, count - 1)], shape, 4))
                     fractions, values = (work[0, j], work[1, j], work[2, j]), (work[3, j], work[4, j], work[5, j])
                     spread(target, shape, cells[j], fractions, values)
 

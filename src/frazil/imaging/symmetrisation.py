@@ -13,7 +13,7 @@ from frazil.compute.jit import blocks, per_sample, portable, stack_array, tasks
 from frazil.compute.lanes import gather_lanes
 from frazil.data import Index, Real
 from frazil.imaging.symmetry import point_group
-from frazil.imaging.trilinear import BLOCK, Axes, in_plane, locate, scaled_axes
+from frazil.imaging.trilinear import BLOCK, Axes, in_plane, locate, rows_of_cell, scaled_axes
 
 
 @per_sample
@@ -29,14 +29,14 @@ def _add_turned(
 ) -> None:
     """Add the source's values at the turned places of some voxels of a line to `sums` (3, voxels)."""
     cells, fractions = stack_array((1, BLOCK), np.int32)[0], stack_array((4, BLOCK), f32)
-    pairs, row, section = stack_array((BLOCK, 8), f32), 4 * shape[2], 4 * shape[1] * shape[2]
+    pairs = stack_array((BLOCK, 8), f32)
     for j in range(count):
         px, py, pz = in_plane(turn, f32(xs[j]), y)
         px, py, pz = px + turn[0][2] * z, py + turn[1][2] * z, pz + turn[2][2] * z
         cells[j], fractions[0, j], fractions[1, j], fractions[2, j], fractions[3, j] = locate(px, py, pz, shape)
     for j in range(count):
-        fy, fz, near = fractions[1, j], fractions[2, j], 4 * np.intp(cells[j])
-        gy, gz, starts = f32(1) - fy, f32(1) - fz, (near, near + row, near + section, near + section + row)
+        fy, fz = fractions[1, j], fractions[2, j]
+        gy, gz, starts = f32(1) - fy, f32(1) - fz, rows_of_cell(cells[j], shape, 4)
         gather_lanes(pairs[j], 0, f32(1), source, starts, (gz * gy, gz * fy, fz * gy, fz * fy))
     for j in range(count):
         fx, gx = fractions[0, j], f32(1) - fractions[0, j]

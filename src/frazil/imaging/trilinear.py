@@ -8,10 +8,12 @@ import numpy as np
 from numpy import float32 as f32
 
 from frazil.compute.jit import add_scaled, copy_pair, per_sample, stack_array
+from frazil.compute.lanes import prefetch
 from frazil.data import Real
 
 BLOCK = 208  # Not a power of two, or the rows of a block would evict each other from the cache.
 PAIRED_BLOCK = 2 * BLOCK
+_AHEAD = 16  # Samples between asking for a voxel and using it.
 Triple = tuple[f32, f32, f32]
 Axes = tuple[Triple, Triple, Triple]
 
@@ -41,6 +43,13 @@ def locate(x: f32, y: f32, z: f32, shape: tuple[int, ...]) -> tuple[np.int32, f3
 def in_plane(axes: Axes, kx: f32, ky: f32) -> Triple:
     """The point kx times the first column of `axes` plus ky times the second."""
     return axes[0][0] * kx + axes[0][1] * ky, axes[1][0] * kx + axes[1][1] * ky, axes[2][0] * kx + axes[2][1] * ky
+
+
+@per_sample
+def rows_of_cell(cell: np.int32, shape: tuple[int, ...], floats_per_voxel: int) -> tuple[np.intp, ...]:
+    """Where the four pairs of voxels begin, in a flat array."""
+    near, row = floats_per_voxel * np.intp(cell), floats_per_voxel * shape[2]
+    return near, near + row, near + row * shape[1], near + row * shape[1] + row
 
 
 @per_sample
@@ -75,11 +84,11 @@ def spread(sums: Real, shape: tuple[int, ...], index: np.int32, fractions: Tripl
     re, im, weight = values
     gx, gy, gz = f32(1) - fx, f32(1) - fy, f32(1) - fz
     pair = gx * re, gx * im, gx * weight, f32(0), fx * re, fx * im, fx * weight, f32(0)
-    start, row, section = 4 * np.intp(index), 4 * shape[2], 4 * shape[1] * shape[2]
-    add_scaled(sums, start, gz * gy, pair)
-    add_scaled(sums, start + row, gz * fy, pair)
-    add_scaled(sums, start + section, fz * gy, pair)
-    add_scaled(sums, start + section + row, fz * fy, pair)
+    starts = rows_of_cell(index, shape, 4)
+    add_scaled(sums, starts[0], gz * gy, pair)
+    add_scaled(sums, starts[1], gz * fy, pair)
+    add_scaled(sums, starts[2], fz * gy, pair)
+    add_scaled(sums, starts[3], fz * fy, pair)
 
 
 @per_sample
@@ -95,6 +104,7 @@ def gather_block(
         fractions[0, sample], fractions[1, sample], fractions[2, sample], fractions[3, sample] = fx, fy, fz, sign
     for sample in range(count):
         cell = cells[sample]
+        prefetch(volume, rows_of_cell(cells[min(sample + _AHEAD, count - 1)], shape, 2))
         for corner in range(8):
             offset = (corner >> 2) * shape[1] * shape[2] + (corner >> 1 & 1) * shape[2] + (corner & 1)
             copy_pair(corners, corner, 2 * sample, volume, 2 * (cell + offset))

@@ -66,7 +66,9 @@ class _Demand:
         real, whole = (4 * width ** (2 if flat else 3) for width in (size, self.box))
         if kind == "half maps":
             final = math.prod(Grid.of(size, max(oversampling, HALF_MAP_OVERSAMPLING)).shape)
-            return 32 * final + max(16 * voxels, 18 * final * at_once) + 14 * real
+            return 32 * final + max(
+                16 * voxels + 10 * real, (18 * final + 6 * real) * at_once + 8 * real, (20 + 10 * at_once) * real
+            )
         if kind == "components":
             bundles = 1 + math.ceil((maps + 2) / LANES) + math.ceil((maps + 6) / LANES)
             mean = 56 * math.prod(Grid.of(self.box).shape) + 8 * whole
