@@ -5,7 +5,6 @@
 A job is timed as a command, and then as a function in a process that has run it before.
 """
 
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -49,7 +48,7 @@ def main(wanted):
                 options |= {"ref": truth} if job in ("refine", "classify3d") else {}
                 flags = [word for key, value in options.items() for word in ("-" * min(len(key), 2) + key, value)]
                 summary, again = command(job, star, *flags, out=Path(place, "job")), ""
-                if summary["wall_seconds"] < _LONGEST_REPEATED_SECONDS and "FRAZIL_NO_REPEAT" not in os.environ:
+                if summary["wall_seconds"] < _LONGEST_REPEATED_SECONDS:
                     for _ in range(2):
                         result = getattr(frazil, job)(star, **options, out=Path(place, "job"), overwrite=True)
                     again = f" As a function: {result.summary['seconds']:.1f} s."
