@@ -75,10 +75,8 @@ def overfitting(groel, folder):
                 state.posteriors.best_poses(truth.box_angstroms),
             )
             claimed = crossing(reconstruct_from(split, poses, rng, drive).model.signal_shares[0], 0.5)
-        print(
-            f"{name}: claims {truth.box_angstroms / claimed:.1f} Å, true {true_angstroms(state.model.maps[0, 0], truth):.1f} Å",
-            flush=True,
-        )
+        true = true_angstroms(state.model.maps[0, 0], truth)
+        print(f"{name}: claims {truth.box_angstroms / claimed:.1f} Å, true {true:.1f} Å", flush=True)
     refinement("frazil refine", images, "C7", folder)
 
 
@@ -124,9 +122,8 @@ def ribosome_classes(ribosome, folder):
         table = np.zeros((4, 3), int)
         np.add.at(table, (job.class_numbers - 1, images.class_numbers - 1), 1)
         for row, entry in zip(table, job.summary["class_table"], strict=True):
-            print(
-                f"  class {entry['number']}: {dict(zip(kinds, row.tolist(), strict=True))}, {entry['resolution_angstroms'] or 0:.0f} Å"
-            )
+            members = dict(zip(kinds, row.tolist(), strict=True))
+            print(f"  class {entry['number']}: {members}, {entry['resolution_angstroms'] or 0:.0f} Å")
         print(
             f"ribosome, seed {seed}: {table.max(axis=1).sum() / table.sum():.1%} right, {job.summary['seconds']:.0f} s",
             flush=True,

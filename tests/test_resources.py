@@ -1,5 +1,6 @@
 """Threads and memory: a job stays within what it is given, and its result does not depend on that."""
 
+import os
 import re
 import threading
 from dataclasses import replace
@@ -30,7 +31,7 @@ def free_disk(monkeypatch, count_bytes):
 def test_memory_scratch_and_stacks_all_give_the_same_images(simulated, monkeypatch, rng):
     particles, rows = read_particles(simulated / "particles.star"), rng.permutation(600)[:50]
     whole = read_spectra(particles, Allowance())
-    free_disk(monkeypatch, 600 * 8 * 400)
+    free_disk(monkeypatch, 600 * 8 * 700)
     tiered = read_spectra(particles, Allowance(cache_bytes=600 * 8 * 100))
     assert len(whole.plane.up_to(5)) < tiered.store.near_pixels < len(whole.plane.up_to(12)) < tiered.store.filed_pixels
     assert tiered.store.filed_pixels < len(whole.plane)
@@ -40,13 +41,22 @@ def test_memory_scratch_and_stacks_all_give_the_same_images(simulated, monkeypat
         assert (first == second).all()
 
 
+def test_a_quota_on_the_scratch_disk_only_costs_time(simulated, monkeypatch):
+    particles, rows, room = read_particles(simulated / "particles.star"), np.arange(600), iter(range(300))
+    whole, write = read_spectra(particles, Allowance()), os.pwrite
+    monkeypatch.setattr(os, "pwrite", lambda *arguments: 0 if next(room, None) is None else write(*arguments))
+    streamed = read_spectra(particles, Allowance(cache_bytes=0))
+    noise, scales = np.ones_like(whole.group_power), np.ones(len(whole.group_power))
+    assert (streamed.observe(rows, 20, noise, scales).spectra == whole.observe(rows, 20, noise, scales).spectra).all()
+
+
 def test_streaming_in_small_batches_on_three_threads_gives_the_same_map(truth, simulated, tmp_path, monkeypatch):
     def refine(name, threads, **changes):
         monkeypatch.setattr(particle_files, "plan_memory", lambda *given: replace(plan_memory(*given), **changes))
         job = frazil.refine(simulated / "particles.star", ref=truth, local=True, threads=threads, out=tmp_path / name)
         return frazil.read_map(job / "half1.mrc").values
 
-    free_disk(monkeypatch, 600 * 8 * 400)
+    free_disk(monkeypatch, 600 * 8 * 700)
     in_memory = refine("in memory", 1)
     assert (refine("streamed", 3, cache_bytes=600 * 8 * 100) == in_memory).all()
     # Sums are then rounded in another order, and iteration spreads that.

@@ -4,6 +4,7 @@ The longest start that fits is kept in the device's memory, and a longer one in 
 is made again from the stacks.
 """
 
+import logging
 import os
 import shutil
 import tempfile
@@ -19,7 +20,9 @@ from frazil.compute.ranks import rank_count
 from frazil.compute.threads import in_background
 from frazil.data import Complex, Index
 
-_SHARE_OF_FREE_DISK = 0.8
+_SHARE_OF_FREE_DISK = 0.5
+
+log = logging.getLogger(__name__)
 
 Pending = Callable[[], tuple[Complex, Index]]
 """Waits for an array on the device, and the rows of it that begin with the pixels that were asked for."""
@@ -53,10 +56,16 @@ class Store:
 
     def put(self, rows: Index, spectra: Complex) -> None:
         self._near[rows] = spectra[:, : self.near_pixels]
-        if self.filed_pixels:
-            for row, spectrum in zip(rows.tolist(), device.to_host(spectra)[:, : self.filed_pixels], strict=True):
+        if not (pixels := self.filed_pixels):
+            return
+        try:
+            for row, spectrum in zip(rows.tolist(), device.to_host(spectra)[:, :pixels], strict=True):
                 if os.pwrite(self._file.fileno(), spectrum.data, row * spectrum.nbytes) != spectrum.nbytes:
-                    raise OSError("the scratch disk is full")
+                    raise OSError("it is full")
+        except OSError as error:  # A quota does not show in the free space.
+            self.filed_pixels = 0
+            self._file.truncate(0)
+            log.info("The scratch disk cannot be used (%s), so the stacks will be read again instead.", error)
 
     def _read(self, rows: Index, pixels: int) -> tuple[Complex, Index]:
         spectra = np.empty((len(rows), pixels), np.complex64)
