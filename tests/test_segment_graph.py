@@ -1,6 +1,7 @@
 """The machinery of segmentation against brute force and closed forms."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,20 +10,21 @@ from scipy.spatial.transform import Rotation
 
 from frazil.data import Map
 from frazil.imaging.symmetry import point_group
-from frazil.segmentation.body import body_of, level_enclosing
+from frazil.maps.fourier import low_pass
+from frazil.segmentation.body import body_of, contoured, gaussian_blur, level_enclosing
 from frazil.segmentation.euler import EulerTerms
 from frazil.segmentation.evidence import INSIDE, SIZE
 from frazil.segmentation.evolution import Breeder, Effort, evolve, scale_space_judge
-from frazil.segmentation.graph import Grouping
 from frazil.segmentation.merging import merged
-from frazil.segmentation.network import fit_network, predict
 from frazil.segmentation.pair_features import shapes
+from frazil.segmentation.patches import patches
 from frazil.segmentation.pipeline import survey_map
-from frazil.segmentation.problem import Knowledge, Problem
+from frazil.segmentation.problem import Knowledge, problem_on
 from frazil.segmentation.sampling import turned_values
 from frazil.segmentation.symmetry import find_symmetry
 from frazil.segmentation.truth import agreement
 from frazil.segmentation.watershed import segger_steps, summits
+from frazil.segmentation.whitening import whitened
 
 CENTRE_VOXELS = np.array([27.3, 29.6, 28.2])
 
@@ -64,12 +66,47 @@ def test_two_gaussians_join_once_their_blur_reaches_half_their_distance():
     assert counts == [2, 2, 2, 2, 2, 1]  # sqrt(2² + 5²) is the first deviation above 5.
 
 
+def test_the_blur_agrees_with_scipy():
+    values = np.random.default_rng(0).random((9, 14, 11), np.float32)
+    np.testing.assert_allclose(
+        gaussian_blur(values, 1.7), ndimage.gaussian_filter(values, 1.7, mode="constant"), atol=1e-3
+    )
+
+
+def test_whitening_undoes_much_of_a_b_factor():
+    sharp = low_pass(blobs(np.random.default_rng(0).uniform(16, 32, (400, 3)), (48, 48, 48), 0.5), 17)
+    body = contoured(sharp, 2.0, np.zeros(3), 3000)
+    soft = replace(body, values=ndimage.gaussian_filter(body.values, 0.8))
+
+    def mismatch(first, second):
+        return 1 - np.corrcoef(first[body.domain], second[body.domain])[0, 1]
+
+    assert mismatch(whitened(body), whitened(soft)) < 0.7 * mismatch(body.values, soft.values)
+
+
+def test_patches_do_not_depend_on_the_maps_orientation():
+    rng, centre = np.random.default_rng(0), np.full(3, 20.0)
+    points, paths, turn = (
+        rng.uniform(-9, 9, (60, 3)),
+        rng.uniform(-4, 4, (3, 50, 3)),
+        Rotation.random(rng=rng).as_matrix(),
+    )
+    plain, turned = (
+        patches(blobs(points @ matrix + centre, (41, 41, 41), 2.0), 2.0, *(paths @ matrix + centre)).astype(float)
+        for matrix in (np.eye(3), turn)
+    )
+    np.testing.assert_allclose(plain[:, 0], 2 * np.linalg.norm(paths[1] - paths[0], axis=1), rtol=2e-3)
+    assert np.quantile(np.abs(plain - turned).mean(axis=1), 0.8) < 0.1 * plain[:, 3:].std()
+
+
 def test_turned_values_agree_with_scipy():
     rng = np.random.default_rng(1)
     values, points, centre = rng.random((9, 10, 11)), rng.uniform(3, 6, (20, 3)), np.array([4.2, 4.5, 5.0])
     turn = Rotation.random(rng=rng)
     expected = ndimage.map_coordinates(values, (turn.apply(points - centre) + centre).T, order=1)
-    np.testing.assert_allclose(turned_values(values, points, turn.as_matrix()[None], centre)[0], expected, atol=1e-6)
+    np.testing.assert_allclose(
+        turned_values(values, points - centre, turn.as_matrix()[None], centre)[0], expected, atol=1e-6
+    )
 
 
 def test_euler_characteristics_of_a_ball_a_ring_and_a_shell():
@@ -80,6 +117,7 @@ def test_euler_characteristics_of_a_ball_a_ring_and_a_shell():
         terms = EulerTerms.of(octant * mask)
         assert terms.characteristics(np.zeros(8, int)).tolist() == [whole]
         assert terms.characteristics(np.arange(8)).tolist() == [1] * 8
+        assert terms.merged(np.arange(8) % 4).characteristics(np.zeros(4, int)).tolist() == [whole]
     assert EulerTerms.of(octant * ring).characteristics(np.arange(8) // 4).tolist() == [0, 0]
 
 
@@ -103,26 +141,29 @@ def test_the_count_or_the_user_chooses_a_subgroup():
 
 
 @pytest.fixture(scope="module", params=["C1", "D3"])
-def problem(request):
+def surveyed(request):
     density, level, _ = symmetric_map(request.param)
-    knowledge = Knowledge(12)
-    surveyed = survey_map(density, level, request.param, knowledge)
-    return Problem(surveyed, knowledge, None, Grouping.apart(len(surveyed.graph)), surveyed.graph)
+    return survey_map(density, level, request.param, Knowledge(12))
 
 
-def test_a_contracted_graph_holds_what_the_voxels_do(problem):
-    graph, body, order = problem.graph, problem.survey.body, len(problem.graph.turns)
+@pytest.fixture(scope="module")
+def problem(surveyed):
+    return problem_on(surveyed, surveyed.graph, Knowledge(12), None)
+
+
+def test_a_contracted_graph_holds_what_the_voxels_do(problem, surveyed):
+    graph, body, order = problem.graph, surveyed.body, len(problem.graph.turns)
     grouping = merged(graph, problem.pieces, scale_space_judge, problem.count)
-    small, labels = graph.contracted(grouping), problem.labels(grouping)
+    small, labels = graph.contracted(grouping), surveyed.painted(problem.labels(grouping))
     assert labels.max() == 12
     volumes = np.bincount(labels[body.inside])[1:].reshape(-1, order).mean(axis=1) * 8
     np.testing.assert_allclose(small.regions.sums[:, INSIDE], volumes)
     views = [np.moveaxis(labels, axis, 0) for axis in range(3)]
     faces = sum(((view[1:] != view[:-1]) & (view[1:] * view[:-1] > 0)).sum() for view in views)
-    assert small.contacts.sums[:, SIZE].sum() * order == pytest.approx(4 * faces)
+    assert small.contacts.sums[:, SIZE].sum() * order == pytest.approx(4 * faces, rel=1e-5)
     centres = np.array(ndimage.center_of_mass(labels > 0, labels, np.arange(12) + 1))
-    expected = np.einsum("gij,nj->ngi", problem.survey.group.rotations, shapes(small.moments)[0]).reshape(-1, 3)
-    np.testing.assert_allclose(2 * (centres - problem.survey.group.centre_voxels(body)), expected, atol=1.0)
+    expected = np.einsum("gij,nj->ngi", surveyed.group.rotations, shapes(small.moments)[0]).reshape(-1, 3)
+    np.testing.assert_allclose(2 * (centres - surveyed.group.centre_voxels(body)), expected, atol=1.0)
 
 
 def test_evolution_climbs_keeps_segments_connected_and_stops_when_it_stalls(problem):
@@ -140,13 +181,6 @@ def test_evolution_climbs_keeps_segments_connected_and_stops_when_it_stalls(prob
     assert best[-1] - best[-6] <= 1e-5
     for individual in generations[-1]:
         assert problem.graph.joined(np.flatnonzero(problem.graph.within(individual.grouping))).count == problem.count
-
-
-def test_a_network_learns_a_known_function():
-    samples = np.random.default_rng(0).uniform(-1, 1, (4000, 3)).astype(np.float32)
-    targets = samples[:, 0] ** 2 + np.abs(samples[:, 2] - 0.3)
-    network = fit_network(samples[:3000], targets[:3000], np.ones(3000), 1e-5, 0)
-    assert np.abs(predict(network, samples[3000:]) - targets[3000:]).mean() < 0.04
 
 
 def test_the_papers_measures_on_a_small_example():

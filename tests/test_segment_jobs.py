@@ -218,7 +218,7 @@ def test_a_model_in_another_frame_is_refused(files, tmp_path):
 
 def test_scorers_of_another_version_or_of_the_wrong_shape_are_refused(tmp_path):
     scorer = load_scorer()
-    wild = dataclasses.replace(scorer.merge, hidden=scorer.merge.hidden[1:])
+    wild = dataclasses.replace(scorer.merge, weights=scorer.merge.weights | {"input": np.zeros((3, 3))})
     write_scorer(tmp_path / "wild.npz", dataclasses.replace(scorer, merge=wild))
     assert (tmp_path / "wild.npz").stat().st_size < 5e6
     np.savez(tmp_path / "newer.npz", format_version=99)
@@ -239,8 +239,8 @@ def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_pat
         frazil.train_segmenter(tmp_path, exclude="a,c,e", out=tmp_path / "out")
     with monkeypatch.context() as patch, pytest.raises(TypeError):
         patch.setattr("frazil.jobs.train_segmenter.train", None)  # The job dies once its examples are made.
-        frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, out=tmp_path / "out")
-    trained = frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, out=tmp_path / "out")
+        frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, refit=True, out=tmp_path / "out")
+    trained = frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, refit=True, out=tmp_path / "out")
     assert trained.summary["resumed_from_iteration"] == 1
     taught, unseen = ({clusters[name] for name in trained.summary[f"{s}_models"]} for s in ("training", "held_out"))
     assert (len(taught), taught | unseen) == (2, {1, 2, 3})

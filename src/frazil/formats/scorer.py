@@ -3,25 +3,22 @@
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 
-from frazil.data import InputError
-from frazil.data.scorer import Network, Scorer
+from frazil.data import InputError, Real
+from frazil.data.scorer import Network, Scorer, rounds_in, weight_shapes
 
 FORMAT_VERSION = 1
 """Raise it whenever a feature changes its meaning or its place."""
 
-_PARTS = [part.name for part in fields(Network)]
-
 
 def write_scorer(path: Path, scorer: Scorer) -> None:
     arrays = {"format_version": np.array(FORMAT_VERSION)}
-    for network in fields(Scorer):
-        for part in _PARTS:
-            arrays[f"{network.name}_{part}"] = getattr(getattr(scorer, network.name), part).astype(np.float32)
+    for name, network in vars(scorer).items():
+        parts = {"centres": network.centres, "scales": network.scales} | network.weights
+        arrays |= {f"{name}.{part}": array.astype(np.float32) for part, array in parts.items()}
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             entry = zipfile.ZipInfo(f"{name}.npy")  # With no date, so that equal scorers are equal files.
@@ -30,12 +27,20 @@ def write_scorer(path: Path, scorer: Scorer) -> None:
                 np.save(file, array, allow_pickle=False)
 
 
-def _is_sound(network: Network, feature_count: int) -> bool:
-    width, units = network.hidden.shape
+def _network(archive: Mapping[str, Real], name: str) -> Network:
+    parts = {key.partition(".")[2]: archive[key].astype(np.float32) for key in archive if key.startswith(f"{name}.")}
+    return Network(parts.pop("centres"), parts.pop("scales"), parts)
+
+
+def _is_sound(name: str, network: Network, feature_count: int) -> bool:
+    """Only the contact network has two outputs, and only it may pass messages."""
+    weights = network.weights
+    outputs, rounds = (2, rounds_in(weights)) if name == "contact" else (1, 0)
+    shapes = weight_shapes(feature_count, outputs, len(weights.get("output", ())), rounds)
     return bool(
-        network.centres.shape == network.scales.shape == (feature_count,) == (width - 1,)
-        and network.output.shape == (units + width,)
-        and all(np.isfinite(getattr(network, part)).all() for part in _PARTS)
+        network.centres.shape == network.scales.shape == (feature_count,)
+        and {part: array.shape for part, array in weights.items()} == shapes
+        and all(np.isfinite(array).all() for array in (network.centres, network.scales, *weights.values()))
         and (network.scales > 0).all()
     )
 
@@ -46,11 +51,8 @@ def read_scorer(path: Path, feature_counts: Mapping[str, int]) -> Scorer:
     try:
         with np.load(path, allow_pickle=False) as archive:
             version = int(archive["format_version"])
-            networks = {
-                name: Network(*(archive[f"{name}_{part}"].astype(np.float32) for part in _PARTS))
-                for name in (feature_counts if version == FORMAT_VERSION else ())
-            }
-        sound = all(_is_sound(network, feature_counts[name]) for name, network in networks.items())
+            networks = {name: _network(archive, name) for name in feature_counts if version == FORMAT_VERSION}
+        sound = all(_is_sound(name, network, feature_counts[name]) for name, network in networks.items())
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise damaged from error
     if version != FORMAT_VERSION:

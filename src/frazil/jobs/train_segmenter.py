@@ -1,6 +1,6 @@
 """`frazil train-segmenter`."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,23 +15,24 @@ from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
 from frazil.jobs.results import Result
 from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
 from frazil.report.segments import method_comparison
-from frazil.segmentation.examples import KnownMap, resolution_at, simulated_map
-from frazil.segmentation.training import each_with_rng, example_of, train
+from frazil.segmentation.examples import KnownMap, MapMaker, resolution_at, simulated_map, symmetry_of, varied_map
+from frazil.segmentation.lessons import lesson_of
+from frazil.segmentation.rehearsal import rehearse
+from frazil.segmentation.training import each_with_rng, train
 from frazil.segmentation.truth import subunit_of_atoms
 from frazil.segmentation.validation import summarise, trial
 
 SCORER = "scorer.npz"
 _MOST_MAPS_PER_MODEL, _MAPS_PER_TEST = 100, 2
 
-MapMaker = Callable[[np.random.Generator], KnownMap]
-
 
 def train_segmenter(
     folder: FilePath,
     *,
     exclude: str = "",
-    maps_per_model: int = 5,
+    maps_per_model: int = 24,
     held_out: float = 0.2,
+    refit: bool = False,
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -46,30 +47,36 @@ def train_segmenter(
     exclude
         Names of models, separated by commas, to leave out together with the rest of their clusters.
     maps_per_model
-        How many maps to simulate from each model, spread from 3 to 20 Å. A held-out model gets at most two.
+        How many maps to simulate from each model, spread from 3 to 20 Å. Validation takes at most two.
     held_out
         The share of the clusters to keep for validation.
+    refit
+        After the validation, fit the networks again with the held-out clusters too.
     """
     with running("train-segmenter", locals()) as job:
         limits = f"from 1 to {_MOST_MAPS_PER_MODEL}"
         require(1 <= maps_per_model <= _MOST_MAPS_PER_MODEL, "maps-per-model", maps_per_model, limits)
         require(0 < held_out < 1, "held-out", held_out, "between 0 and 1")
-        splitting, simulating, learning, validating = job.rng.spawn(4)
+        splitting, simulating, learning, validating, refitting = job.rng.spawn(5)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         with stage("reading"):
-            lessons = [maker for entry in taught for maker in _map_makers(entry, maps_per_model)]
-            tests = [maker for entry in unseen for maker in _map_makers(entry, min(maps_per_model, _MAPS_PER_TEST))]
+            makers = _map_makers(taught, maps_per_model)
+            spares = _map_makers(unseen, maps_per_model) if refit else []
+            tests = _map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)
         job.claim([SCORER], [path for entry in (*taught, *unseen) for path in (entry.model, entry.map)])
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
         remember = job.checkpoints.remember
         with stage("examples"):
-            examples = remember(
-                lambda: each_with_rng("examples", lambda make, rng: example_of(make(rng), rng), lessons, simulating)
+            lessons = remember(
+                lambda: each_with_rng("examples", lambda make, rng: lesson_of(make(rng)), makers + spares, simulating)
             )
-        scorer = remember(lambda: train(examples, learning))
-        write_scorer(job.path(SCORER), scorer)
+        scorer = remember(lambda: rehearse(makers, *train(lessons[: len(makers)], learning), learning))
         with stage("validation"):
-            trials = each_with_rng("validation", lambda make, rng: trial(make(rng), scorer, rng), tests, validating)
+            trials = remember(
+                lambda: each_with_rng("validation", lambda make, rng: trial(make(rng), scorer, rng), tests, validating)
+            )
+        contact, merge = train(lessons, refitting) if refit else (scorer.contact, scorer.merge)
+        write_scorer(job.path(SCORER), replace(scorer, contact=contact, merge=merge))
         scores = summarise(trials)
         auc = (
             "undefined, as the candidates are all good or all bad" if scores["auc"] is None else f"{scores['auc']:.3f}"
@@ -79,7 +86,7 @@ def train_segmenter(
             f"(Segger's method: {scores['iou_segger']:.3f}) and the AUC is {auc}. The scorer is {job.folder / SCORER}."
         )
         figures = {
-            "training_maps": len(examples),
+            "training_maps": len(makers),
             "held_out_maps": len(trials),
             **scores,
             "training_models": [entry.name for entry in taught],
@@ -106,20 +113,25 @@ def _split(folder: Path, exclude: str, held_out: float, rng: np.random.Generator
     return [e for e in kept if e.cluster not in unseen], [e for e in kept if e.cluster in unseen]
 
 
-def _map_makers(entry: Entry, maps_per_model: int) -> list[MapMaker]:
+def _map_makers(entries: list[Entry], maps_per_model: int, varied: bool = True) -> list[MapMaker]:
     """The files are checked now. The maps are made when they are needed, as together they could fill the memory."""
+    return [maker for entry in entries for maker in _makers_for(entry, maps_per_model, varied)]
+
+
+def _makers_for(entry: Entry, count: int, varied: bool) -> list[MapMaker]:
     atoms = load_chains(entry.model)
     if subunit_of_atoms(atoms).max() < 2:
         raise InputError(
             f"{entry.model} has only one subunit. Give its whole assembly, or leave it out with --exclude."
         )
+    if (path := entry.map) is not None:
+        density = load_density(path)
+        level = checked_level(path, density, entry.level)
+        checked_truth(entry.model, atoms, density, level)
+        return [lambda rng: KnownMap(load_density(path), level, atoms)]
+    simulate = partial(varied_map, atoms, symmetry_of(atoms)) if varied else partial(simulated_map, atoms)
 
     def simulated(number: int, rng: np.random.Generator) -> KnownMap:
-        return simulated_map(atoms, resolution_at((number + rng.random()) / maps_per_model), rng)
+        return simulate(resolution_at((number + rng.random()) / count), rng)
 
-    if (path := entry.map) is None:
-        return [partial(simulated, number) for number in range(maps_per_model)]
-    density = load_density(path)
-    level = checked_level(path, density, entry.level)
-    checked_truth(entry.model, atoms, density, level)
-    return [lambda rng: KnownMap(load_density(path), level, atoms)]
+    return [partial(simulated, number) for number in range(count)]

@@ -1,6 +1,8 @@
 """The molecule on a working grid of its own, so that every later step sees the same sampling."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from scipy import ndimage
@@ -18,6 +20,23 @@ _DUST_SHARE = 0.03
 _SINC_LOBES = 6
 
 
+def _filtered(values: Real, matrix_for: Callable[[int], Real]) -> Real:
+    """Multiply each axis by the (new, old) matrix for its length."""
+    z, y, x = (matrix_for(size).astype(np.float32) for size in values.shape)
+    return np.tensordot(z, y @ (values @ x.T), axes=1)
+
+
+@lru_cache(maxsize=64)
+def _gaussian(deviation_voxels: float, size: int) -> Real:
+    steps = np.subtract.outer(np.arange(size), np.arange(size)) / deviation_voxels
+    return np.exp(-np.minimum(steps**2, 16) / 2) * (np.abs(steps) < 4) / (deviation_voxels * np.sqrt(2 * np.pi))
+
+
+def gaussian_blur(values: Real, deviation_voxels: float) -> Real:
+    """With 0 beyond the box. As matrix products, a wide blur costs no more than a narrow one."""
+    return _filtered(values, partial(_gaussian, deviation_voxels))
+
+
 @dataclass(frozen=True)
 class Body:
     """`inside` is above the contour, and `domain` adds its margin. `corner_angstroms` is the (z, y, x) offset of
@@ -30,7 +49,13 @@ class Body:
     domain: Flags
 
     def blurred(self, deviation_angstroms: float) -> Real:
-        return ndimage.gaussian_filter(self.values, deviation_angstroms / self.pixel_angstroms, truncate=3)
+        return gaussian_blur(self.contrast, deviation_angstroms / self.pixel_angstroms)
+
+    @cached_property
+    def contrast(self) -> Real:
+        """The values with the solvent at 0."""
+        solvent = self.values[~self.domain]
+        return self.values - (solvent.mean() if solvent.size else self.values.min())
 
 
 def level_enclosing(values: Real, voxels: float) -> float:
@@ -54,12 +79,13 @@ def nearest_labelled(labels: Index) -> Index:
 
 def _resampled(values: Real, box: tuple[slice, ...], step: float) -> Real:
     """Windowed sinc interpolation, with the band limit of the coarser grid."""
-    values = values[box]
-    for size in values.shape:  # Each product moves the next axis to the front.
+
+    def sinc(size: int) -> Real:
         offsets = (np.arange(0, size - 0.999, step)[:, None] - np.arange(size)) * min(1, 1 / step)
         matrix = np.sinc(offsets) * np.sinc(offsets / _SINC_LOBES) * (np.abs(offsets) < _SINC_LOBES)
-        values = np.tensordot(values, (matrix / matrix.sum(axis=1, keepdims=True)).astype(np.float32), axes=(0, 1))
-    return values
+        return matrix / matrix.sum(axis=1, keepdims=True)
+
+    return _filtered(values[box], sinc)
 
 
 def _without_specks(mask: Flags, pixel_angstroms: float) -> Flags:

@@ -4,11 +4,11 @@ import numpy as np
 
 from frazil.data import Index, Real
 from frazil.segmentation.body import Body, nearest_labelled
-from frazil.segmentation.graph import summed
+from frazil.segmentation.graph import means_by
 from frazil.segmentation.symmetry import PlacedGroup
 from frazil.segmentation.watershed import basins
 
-_LARGEST_CELL_ANGSTROMS3, _LARGEST_CELL_VOXELS = 1400.0, 100
+_LARGEST_CELL_ANGSTROMS3, _LARGEST_CELL_VOXELS = 1200.0, 100
 
 
 def _nearest_voxels(offsets: Real, centre: Real, shape: tuple[int, ...]) -> Index:
@@ -37,7 +37,7 @@ def _orbits(body: Body, group: PlacedGroup, offsets: Real, basin_of: Index) -> t
         body.domain.shape,
     )
     # Anchors lie a little off centre, so that a basin on an axis is shared out in wedges.
-    anchors = _means(offsets, basin_of) + np.array([0.31, 0.17, 0.23])
+    anchors = means_by(offsets, basin_of) + np.array([0.31, 0.17, 0.23])
     claims = np.zeros(body.domain.shape, np.int64)
     claims[body.domain] = np.where(chosen[basin_of], basin_of + 1, 0)
     strays, owners = claims.ravel() == 0, nearest_labelled(claims).ravel() - 1
@@ -52,25 +52,20 @@ def _orbits(body: Body, group: PlacedGroup, offsets: Real, basin_of: Index) -> t
     return np.unique(node, return_inverse=True)[1], turn
 
 
-def _means(rows: Real, index: Index) -> Real:
-    sizes = np.bincount(index)
-    return summed(rows, index, len(sizes)) / sizes[:, None]
-
-
 def _bisected(node: Index, offsets: Real, most_voxels: float) -> Index:
     """Halve large nodes across their longest axis. A coarse map's basins can span several subunits."""
     while (large := np.bincount(node) > most_voxels).any():
-        centred = offsets - _means(offsets, node)[node]
-        spreads = _means((centred[:, :, None] * centred[:, None]).reshape(-1, 9), node)
+        centred = offsets - means_by(offsets, node)[node]
+        spreads = means_by((centred[:, :, None] * centred[:, None]).reshape(-1, 9), node)
         longest = np.linalg.eigh(spreads.reshape(-1, 3, 3))[1][:, :, 2]
         beyond = large[node] & (np.einsum("ni,ni->n", centred, longest[node]) > 0)
         node = np.unique(2 * node + beyond, return_inverse=True)[1]
     return node
 
 
-def cells_of(body: Body, group: PlacedGroup) -> tuple[Index, Real]:
+def cells_of(body: Body, heights: Real, group: PlacedGroup) -> tuple[Index, Real]:
     """For each voxel of the domain, its region's flat number, and its place in Å when turned back to turn 0."""
-    node, _ = basins(np.where(body.domain, body.values, -np.inf), body.domain)
+    node, _ = basins(np.where(body.domain, heights, -np.inf), body.domain)
     offsets, turn = np.argwhere(body.domain) - group.centre_voxels(body), np.zeros_like(node)
     if len(group) > 1:
         node, turn = _orbits(body, group, offsets, node)

@@ -41,13 +41,22 @@ class EulerTerms:
             whole += sign * np.bincount(low[low == high], minlength=len(whole))
             rows.append(blocks[(low > 0) & (low < high)])
             signs.append(np.full(len(rows[-1]), sign))
-        sets = np.sort(np.concatenate([*rows, np.repeat(np.arange(1, len(whole)), 8).reshape(-1, 8)]), axis=1)
+        alone = np.repeat(np.arange(1, len(whole)), 8).reshape(-1, 8)
+        return cls._summed(np.concatenate([*rows, alone]) - 1, np.concatenate([*signs, whole[1:]]))
+
+    @classmethod
+    def _summed(cls, regions: Index, signs: Real) -> "EulerTerms":
+        sets = np.sort(regions, axis=1)
         sets[:, 1:] = np.where(sets[:, 1:] == sets[:, :-1], sets[:, :1], sets[:, 1:])
         sets.sort(axis=1)
         hashes = sets.astype(np.uint64) @ np.random.default_rng(0).integers(2**63, size=8, dtype=np.uint64)
         _, firsts, index = np.unique(hashes, return_index=True, return_inverse=True)
-        net = np.bincount(index, np.concatenate([*signs, whole[1:]]))
-        return cls(np.ascontiguousarray(sets[firsts[net != 0], ::-1] - 1, np.int32), net[net != 0])
+        net = np.bincount(index, signs)
+        return cls(np.ascontiguousarray(sets[firsts[net != 0], ::-1], np.int32), net[net != 0])
+
+    def merged(self, region_of: Index) -> "EulerTerms":
+        """The far fewer terms for larger regions."""
+        return self._summed(region_of[self.regions], self.signs)
 
     def characteristics(self, segment_of: Index) -> Real:
         """For each segment, given each region's segment."""

@@ -1,44 +1,63 @@
 """What the map says about each cell and each contact, gathered once. Nothing after this looks at a voxel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from frazil.data import Index, Real
 from frazil.segmentation.body import Body
 from frazil.segmentation.cells import cells_of
-from frazil.segmentation.graph import Graph, Tally, Turns, distinct_contacts
+from frazil.segmentation.graph import Graph, Tally, Turns, distinct_contacts, means_by
+from frazil.segmentation.patches import patches, unit_vectors
 from frazil.segmentation.sampling import values_at
 from frazil.segmentation.symmetry import PlacedGroup
 from frazil.segmentation.watershed import scale_space_groups
+from frazil.segmentation.whitening import whitened
 
-SCALES_ANGSTROMS = (2.0, 3.0, 4.5, 6.5, 9.0)
-FIELDS = 6
+SCALES_ANGSTROMS = (2.0, 3.0, 4.5, 6.5, 9.0, 12.5, 17.0)
+FIELDS, PEAK_FIELDS = 7, 4
+_WEAKEST_BAND = 0.12
+"""A band weaker than this share of the whole is not raised further: it may hold nothing but rounding."""
 
 # Columns of the sums. Regions and contacts begin alike: their size, the part inside the contour, and the fields.
 SIZE, INSIDE, FIELD_SUMS = 0, 1, slice(2, 2 + FIELDS)
 SURFACE = FIELD_SUMS.stop
 SAME_SUMMIT = slice(FIELD_SUMS.stop, FIELD_SUMS.stop + len(SCALES_ANGSTROMS))
-PEAK_FIELDS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """`cells` holds 1 + each voxel's flat region number, and 0 beyond the domain. `texture` describes the whole map."""
+class Evidence:
+    """The graph of cells, a patch of density for each contact, and a `texture` that describes the whole map."""
+
+    graph: Graph
+    patches: Real
+    texture: Real
+
+
+@dataclass(frozen=True, eq=False)
+class Survey(Evidence):
+    """The evidence with its place. `cells` holds 1 + each voxel's flat region number, and 0 beyond the domain."""
 
     body: Body
     group: PlacedGroup
     cells: Index
-    graph: Graph
-    texture: Real
+
+    def painted(self, label_of: Index) -> Index:
+        """A label for each flat region, on the body's grid."""
+        return np.append(0, label_of).astype(np.int32)[self.cells]
 
 
-def _fields(body: Body, blurs: list[Real]) -> tuple[Real, Real]:
-    """(domain voxels, FIELDS) of standardised density and band-passed density, and the bands' relative strengths."""
-    raw, (fine, _, medium, _, coarse) = body.values[body.domain], (blur[body.domain] for blur in blurs)
-    fields = np.column_stack([raw, raw - fine, fine - medium, medium - coarse, medium, coarse]).astype(float)
-    deviations = fields.std(axis=0) + 1e-30
-    return (fields - fields.mean(axis=0)) / deviations, deviations[1:4] / deviations[0]
+def _fields(body: Body, blurs: list[Real]) -> tuple[Real, Real, Real]:
+    """The map with its bands made equally strong, which shows the saddles best; (domain voxels, FIELDS) of that,
+    the density and its bands, all standardised; and the bands' relative strengths."""
+    raw, (fine, _, medium, _, coarse, *_) = body.contrast, blurs
+    bands = [raw, raw - fine, fine - medium, medium - coarse, medium, coarse]
+    deviations = np.array([band[body.domain].std() for band in bands]) + np.float32(1e-30)
+    gains = 1 / np.maximum(deviations, _WEAKEST_BAND * deviations[0])
+    sharp = gains[1] * bands[1] + gains[2] * bands[2] + gains[4] * bands[4]
+    sharp = (sharp - sharp[body.domain].mean()) / (sharp[body.domain].std() + np.float32(1e-30))
+    fields = np.column_stack([band[body.domain] for band in (sharp, *bands)]).astype(float)
+    return sharp, (fields - fields.mean(axis=0)) / np.append(1, deviations), deviations[1:4] / deviations[0]
 
 
 def _faces(body: Body) -> tuple[Index, Index, Real]:
@@ -54,8 +73,7 @@ def _faces(body: Body) -> tuple[Index, Index, Real]:
 
 def _valleys(body: Body, blurs: list[Real], middles: Real, across: Real) -> list[Real]:
     """How much the blurred density rises on both sides of each contact."""
-    across = across / (np.linalg.norm(across, axis=1, keepdims=True) + 1e-9) / body.pixel_angstroms
-    rises = []
+    across, rises = unit_vectors(across) / body.pixel_angstroms, []
     for blur, scale in list(zip(blurs, SCALES_ANGSTROMS, strict=True))[::2]:
         sides = sum(values_at(blur, middles + sign * (2 + scale) * across) for sign in (1, -1))
         rise = sides - 2 * values_at(blur, middles)
@@ -63,12 +81,20 @@ def _valleys(body: Body, blurs: list[Real], middles: Real, across: Real) -> list
     return rises
 
 
+def _highest(values: Real, index: Index, count: int) -> Index:
+    """For each number in `index`, the row that has the highest value."""
+    rows, rising = np.zeros(count, np.int64), np.argsort(values, kind="stable")
+    rows[index[rising]] = rising
+    return rows
+
+
 def survey(body: Body, group: PlacedGroup) -> Survey:
     turns, order, pixel = Turns.of(group.rotations), len(group), body.pixel_angstroms
-    region, places = cells_of(body, group)
+    white = replace(body, values=whitened(body))
+    blurs = [white.blurred(scale) for scale in SCALES_ANGSTROMS]
+    sharp, fields, strengths = _fields(white, blurs)
+    region, places = cells_of(body, sharp, group)
     nodes = int(region.max()) // order + 1
-    blurs = [body.blurred(scale) for scale in SCALES_ANGSTROMS]
-    fields, strengths = _fields(body, blurs)
     inside, points, ones = body.inside[body.domain], np.argwhere(body.domain), np.ones(len(region))
     first, second, exposed = _faces(body)
 
@@ -80,24 +106,30 @@ def survey(body: Body, group: PlacedGroup) -> Survey:
 
     between = region[first] != region[second]
     first, second = first[between], second[between]
-    middles = (fields[first] + fields[second]) / 2
+    middles, halfway = (fields[first] + fields[second]) / 2, (points[first] + points[second]) / 2
     low, high = np.minimum(region[first], region[second]), np.maximum(region[first], region[second])
     keys, contact_of = np.unique(low * (nodes * order) + high, return_inverse=True)
-    sums = np.column_stack([ones[first], inside[first] & inside[second], middles, points[first] + points[second]])
+    sums = np.column_stack([ones[first], inside[first] & inside[second], middles])
     faces = Tally(sums, middles[:, :PEAK_FIELDS]).pooled(contact_of, len(keys))
     (low, high), area = np.divmod(keys, nodes * order), faces.sums[:, :1]
 
-    peaks, by_height = np.zeros(nodes * order, np.int64), np.argsort(fields[:, 0], kind="stable")
-    peaks[region[by_height]] = np.flatnonzero(body.domain)[by_height]
+    peaks = np.flatnonzero(body.domain)[_highest(fields[:, 0], region, nodes * order)]
     same_summit = [group_of[low] == group_of[high] for group_of in scale_space_groups(peaks, blurs)]
-    centres = np.einsum("gij,nj->ngi", group.rotations, moments[:, :3, 3] / moments[:, 3:, 3]).reshape(-1, 3)
-    valleys = _valleys(body, blurs, faces.sums[:, -3:] / (2 * area), centres[high] - centres[low])
-    bridges = np.maximum(faces.peaks[:, :2], 0) ** 2 * (20 / pixel**2)
-    sums = np.hstack([faces.sums[:, :-3], area * np.column_stack([*same_summit, *valleys]), bridges])
-    pairs = np.array([low // order, high // order, turns.product[turns.inverse[low % order], high % order]])
-    pairs, contacts = distinct_contacts(pairs, Tally(sums * (pixel**2 / order), faces.peaks), nodes, turns)
+    cores = means_by(points, region, np.exp(1.5 * np.minimum(fields[:, 0], 5)))
+    valleys = _valleys(body, blurs, means_by(halfway, contact_of), cores[high] - cores[low])
+    sums = np.hstack([faces.sums, area * np.column_stack([*same_summit, *valleys])])
+    pairs, index = distinct_contacts(turns.pairs(low, high), nodes, turns)
+    contacts = Tally(sums * (pixel**2 / order), faces.peaks).pooled(index, pairs.shape[1])
+    contacts = Tally(contacts.sums.astype(np.float32), contacts.peaks.astype(np.float32))
+
+    # One mate stands for each contact. Its patch runs from the smaller cell to the larger.
+    chosen = _highest(area[:, 0], index, pairs.shape[1])
+    saddles = means_by(halfway, contact_of, np.exp(4 * np.minimum(middles[:, 0], 5)))[chosen]
+    ends = np.array([low[chosen], high[chosen]])
+    starts, stops = cores[np.where(np.less_equal(*regions.sums[ends // order, SIZE]), ends, ends[::-1])]
 
     cells = np.zeros(body.domain.shape, np.int32)
     cells[body.domain] = region + 1
     texture = np.array([*strengths, inside.mean(), min(order, 4)])
-    return Survey(body, group, cells, Graph(turns, regions, moments, pairs, contacts), texture)
+    graph = Graph(turns, regions, moments, pairs, contacts)
+    return Survey(graph, patches(sharp, pixel, starts, saddles, stops), texture, body, group, cells)

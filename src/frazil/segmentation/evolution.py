@@ -8,7 +8,7 @@ import numpy as np
 from frazil.data import Flags, Index, Real
 from frazil.segmentation.evidence import SAME_SUMMIT, SIZE
 from frazil.segmentation.graph import Graph, Grouping
-from frazil.segmentation.merging import Judge, merge_rounds, merged, wavering
+from frazil.segmentation.merging import Judge, merge_rounds, merged, scale_space_start, wavering
 from frazil.segmentation.problem import Problem
 
 _CROSSOVER_CHANCE = 0.5
@@ -17,8 +17,8 @@ _CROSSOVER_CHANCE = 0.5
 @dataclass(frozen=True)
 class Effort:
     population: int = 30
-    most_generations: int = 60
-    patience: int = 10
+    most_generations: int = 40
+    patience: int = 6
     """The search stops after this many generations without a gain."""
     least_gain: float = 1e-3
 
@@ -54,14 +54,9 @@ class Breeder:
 
     def founder(self, number: int) -> Grouping:
         """Founder 0 is the judge's greedy choice. Others merge with noise, half of them from a scale-space grouping."""
-        sums = self.graph.contacts.sums
-        shares = sums[:, SAME_SUMMIT] / sums[:, SIZE, None]
         start = Grouping.apart(len(self.graph))
         if number % 2:
-            # A coarser blur than leaves enough segments has nothing to offer.
-            for scale in range(self.rng.integers(shares.shape[1]) + 1):
-                grouped = self._keeping(shares[:, scale] > 0.7)
-                start = grouped if grouped.count >= (self.problem.count or 1) else start
+            start = scale_space_start(self.graph, self.problem.count, self.rng)
         judge = wavering(self.judge, self.rng.uniform(0.2, 0.8) if number else 0, self.rng)
         stages = list(merge_rounds(self.graph, start, judge, *self.problem.goal(self.rng)))
         self._smaller += [self.graph.within(stage) for stage in stages[len(stages) // 4 :]]

@@ -5,6 +5,7 @@ Without symmetry the order is 1 and every turn is 0.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,6 +31,11 @@ class Turns:
 
     def __len__(self) -> int:
         return len(self.inverse)
+
+    def pairs(self, first: Index, second: Index) -> Index:
+        """Pairs of flat region numbers as columns (i, j, g), turned so that the first region is (i, 0)."""
+        order = len(self)
+        return np.array([first // order, second // order, self.product[self.inverse[first % order], second % order]])
 
     def turned(self, moments: Real, turns: Index) -> Real:
         if len(self) == 1:
@@ -96,19 +102,28 @@ def summed(rows: Real, index: Index, count: int) -> Real:
     return Tally(rows, rows[:, :0]).pooled(index, count).sums
 
 
+def means_by(rows: Real, index: Index, weights: Real | None = None) -> Real:
+    """The weighted mean of the rows for each number in `index`."""
+    weights = np.ones(len(rows)) if weights is None else weights
+    totals = np.bincount(index, weights)
+    return summed(rows * weights[:, None], index, len(totals)) / (totals[:, None] + 1e-300)
+
+
 def is_internal(pairs: Index) -> Index:
     return (pairs[0] == pairs[1]) & (pairs[2] == 0)
 
 
-def distinct_contacts(pairs: Index, tally: Tally, nodes: int, turns: Turns) -> tuple[Index, Tally]:
-    """Pool repeated contacts, whichever way round they are listed, and drop those of a region with itself."""
-    first, second, turn = pairs
-    order = len(turns)
-    keys = np.minimum((first * nodes + second) * order + turn, (second * nodes + first) * order + turns.inverse[turn])
-    outer = ~is_internal(pairs)
-    index = np.full(len(keys), -1)
-    keys, index[outer] = np.unique(keys[outer], return_inverse=True)
-    return np.array([keys // (order * nodes), keys // order % nodes, keys % order]), tally.pooled(index, len(keys))
+def contact_keys(pairs: Index, nodes: int, turns: Turns) -> Index:
+    """A number for each contact, the same whichever way round it is listed."""
+    (first, second, turn), order = pairs, len(turns)
+    return np.minimum((first * nodes + second) * order + turn, (second * nodes + first) * order + turns.inverse[turn])
+
+
+def distinct_contacts(pairs: Index, nodes: int, turns: Turns) -> tuple[Index, Index]:
+    """Each contact once, in order of key, and where each given one went: -1 for that of a region with itself."""
+    outer, index, order = ~is_internal(pairs), np.full(pairs.shape[1], -1), len(turns)
+    keys, index[outer] = np.unique(contact_keys(pairs, nodes, turns)[outer], return_inverse=True)
+    return np.array([keys // (order * nodes), keys // order % nodes, keys % order]), index
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,9 +146,11 @@ class Graph:
         count = grouping.count
         flat = self.turns.turned(self.moments, grouping.turn).reshape(-1, 16)
         moments = summed(flat, grouping.segment, count).reshape(-1, 4, 4)
-        pairs, contacts = distinct_contacts(grouping.contacts(self.pairs, self.turns), self.contacts, count, self.turns)
+        pairs, index = distinct_contacts(grouping.contacts(self.pairs, self.turns), count, self.turns)
+        contacts = self.contacts.pooled(index, pairs.shape[1])
         return Graph(self.turns, self.regions.pooled(grouping.segment, count), moments, pairs, contacts)
 
+    @cached_property
     def boundaries(self) -> Tally:
         """Each node's contacts, pooled."""
         first, second = (self.contacts.pooled(ends, len(self)) for ends in self.pairs[:2])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from frazil.data import Real
+from frazil.segmentation.evidence import SAME_SUMMIT, SIZE
 from frazil.segmentation.graph import Graph, Grouping
 
 Judge = Callable[[Graph], Real]
@@ -15,8 +16,17 @@ def wavering(judge: Judge, deviation: float, rng: np.random.Generator) -> Judge:
     return lambda graph: judge(graph) + deviation * rng.standard_normal(graph.pairs.shape[1])
 
 
+def scale_space_start(graph: Graph, count: int | None, rng: np.random.Generator) -> Grouping:
+    """Segger's grouping at a random one of the coarsest blurs that leave enough segments."""
+    shares = graph.contacts.sums[:, SAME_SUMMIT] / graph.contacts.sums[:, SIZE, None]
+    surest_first = np.argsort(-shares.sum(axis=1), kind="stable")
+    groupings = [graph.joined(surest_first[share[surest_first] > 0.7]) for share in shares.T]
+    usable = [Grouping.apart(len(graph)), *(grouping for grouping in groupings if grouping.count >= (count or 2))]
+    return usable[max(len(usable) - rng.geometric(0.4), 0)]
+
+
 def merge_rounds(
-    graph: Graph, start: Grouping, judge: Judge, count: int, lowest_log_odds: float = -np.inf, pace: float = 0.2
+    graph: Graph, start: Grouping, judge: Judge, count: int, lowest_log_odds: float = -np.inf, pace: float = 0.25
 ) -> Iterator[Grouping]:
     """`start`, and what each round makes of it, until `count` nodes are left or no join is likely enough.
 

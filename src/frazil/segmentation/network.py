@@ -1,59 +1,83 @@
-"""Small networks: fitted by scikit-learn, and evaluated without it."""
+"""A network that judges rows of features. Rows that are the contacts of a graph can also pass messages."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from frazil.data import Real
-from frazil.data.scorer import Network
+from frazil.data import Index, Real
+from frazil.data.scorer import ROW_WEIGHTS, SQUARE_WEIGHTS, Network, rounds_in
+from frazil.segmentation.autodiff import Incidence, Value
 
-_WIDEST_INPUT = 3.5
-_BATCH, _FEWEST_STEPS = 512, 1000
-_EPOCHS = 10
+WIDEST_INPUT = 3.5
 
 
-def inputs(network: Network, samples: Real) -> Real:
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """For contacts, `ends` is (2, rows) with the smaller region first, and `areas` weigh their messages."""
+
+    features: Real
+    ends: Index = field(default_factory=lambda: np.zeros((2, 0), np.int64))
+    areas: Real = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Rows"]) -> "Rows":
+        starts = np.cumsum([0, *(part.ends.max(initial=0) + 1 for part in parts)])
+        ends = np.hstack([part.ends + start for part, start in zip(parts, starts, strict=False)])
+        return cls(np.vstack([part.features for part in parts]), ends, np.hstack([part.areas for part in parts]))
+
+    def with_columns(self, columns: list[Real]) -> "Rows":
+        return replace(self, features=np.column_stack([self.features, *columns]).astype(np.float32, copy=False))
+
+
+def inputs(network: Network, features: Real) -> Real:
     """Long tails are drawn in, so that a map unlike any seen before gets a moderate answer."""
-    z = np.ones((len(samples), samples.shape[1] + 1), np.float32)
-    z[:, :-1] = np.arcsinh((samples - network.centres) / network.scales).clip(-_WIDEST_INPUT, _WIDEST_INPUT)
+    z = np.ones((len(features), features.shape[1] + 1), np.float32)
+    scaled = (features - network.centres) / network.scales
+    z[:, :-1] = scaled / np.sqrt(1 + (scaled / WIDEST_INPUT) ** 2)
     return z
 
 
-def predict(network: Network, samples: Real) -> Real:
-    z, units = inputs(network, samples), network.hidden.shape[1]
-    return (np.maximum(z @ network.hidden, 0) @ network.output[:units] + z @ network.output[units:]).astype(float)
-
-
-def scaled_to(samples: Real) -> Network:
-    """A network that gives 0, with inputs scaled to these samples."""
-    some = samples[:: 1 + len(samples) // 50_000]
+def scaled_to(features: Real) -> Network:
+    """A network with no weights yet, whose inputs are scaled to these rows."""
+    some = features[:: 1 + len(features) // 50_000].astype(np.float32)
     low, middle, high = np.quantile(some, [0.16, 0.5, 0.84], axis=0)
-    centres, scales = np.array([middle, (high - low) / 2 + 0.2 * some.std(axis=0) + 1e-4], np.float32)
-    width = len(centres) + 1
-    return Network(centres, scales, np.zeros((width, 0), np.float32), np.zeros(width, np.float32))
+    centres, scales = np.array([middle, (high - low) / 2 + 0.3 * some.std(axis=0) + 1e-3], np.float32)
+    return Network(centres, scales, {})
 
 
-def fit_network(samples: Real, targets: Real, weights: Real, decay: float, seed: int, units: int = 48) -> Network:
-    """Boolean targets give a network of log odds, and others a network of their mean."""
-    from sklearn.neural_network import MLPClassifier, MLPRegressor
+def _after_messages(weights: dict[str, Value], rows: Rows, seen: Value, edges: Value) -> Value:
+    """In each round a contact learns from its two regions, and a region from its contacts and from what those let
+    through of its neighbours."""
+    ends, signs = np.ascontiguousarray(rows.ends, np.int64), np.array([[1], [-1]], np.float32)
+    rims = np.bincount(ends.ravel(), np.tile(rows.areas, 2))
+    shares, ones = (rows.areas / rims[ends]).astype(np.float32), np.ones(ends.shape, np.float32)
+    both, across, mean, sided = (Incidence(ends, w, len(rims)) for w in (ones, signs * ones, shares, signs * shares))
+    nodes = mean.to_nodes(seen) @ weights["nodes"] + sided.to_nodes(seen) @ weights["sides"]
+    for number in range(rounds_in(weights)):
+        w = {name: weights[f"{name}{number}"] for name in (*SQUARE_WEIGHTS, *ROW_WEIGHTS)}
+        own = nodes.normalised()
+        sums, gaps = both.to_edges(own @ w["sum"] + w["edge_bias"]), across.to_edges(own @ w["difference"])
+        gates = (edges.normalised() @ w["edge"] + sums + gaps * gaps).rectified()
+        edges = edges + gates @ w["update"]
+        heard = mean.to_nodes(gates * both.to_edges(own @ w["sent"]))
+        news = own @ w["own"] + heard @ w["heard"] + mean.to_nodes(gates) @ w["felt"] + w["node_bias"]
+        nodes = nodes + news.rectified() @ w["node"]
+    return edges
 
-    network, classes = scaled_to(samples), targets.dtype == bool
-    z, weights = inputs(network, samples)[:, :-1].copy(), (weights / weights.mean()).astype(np.float32)
-    batch = min(_BATCH, len(z))
-    model = (MLPClassifier if classes else MLPRegressor)(
-        hidden_layer_sizes=(units,),
-        alpha=decay * batch,
-        batch_size=batch,
-        learning_rate_init=2e-3,
-        random_state=np.random.RandomState(seed),
-    )
-    epochs = max(_EPOCHS, _FEWEST_STEPS * batch // len(z))
-    for epoch in range(epochs):
-        if epoch == epochs - 2:
-            # Large batches at the end settle the weights, as a falling learning rate would.
-            last = min(8 * batch, len(z))
-            model.set_params(batch_size=last, alpha=decay * last)
-        model.partial_fit(z, targets, sample_weight=weights, **({"classes": [False, True]} if classes else {}))
-    hidden = np.vstack([model.coefs_[0], model.intercepts_[0]])
-    output = np.concatenate([model.coefs_[1][:, 0], np.zeros(z.shape[1]), model.intercepts_[1]])
-    return replace(network, hidden=hidden.astype(np.float32), output=output.astype(np.float32))
+
+def forward(weights: dict[str, Value], rows: Rows) -> Value:
+    """(rows, outputs), from features that are already scaled."""
+    if "linear" in weights:
+        return Value(rows.features) @ weights["linear"]
+    seen = (Value(rows.features) @ weights["input"]).rectified()
+    edges = seen @ weights["edges"]
+    if "nodes" in weights:
+        edges = _after_messages(weights, rows, seen, edges)
+    return edges @ weights["output"] + weights["output_bias"]
+
+
+def predict(network: Network, rows: Rows) -> Real:
+    """(outputs, rows)."""
+    weights = {name: Value(array) for name, array in network.weights.items()}
+    return forward(weights, replace(rows, features=inputs(network, rows.features))).array.T.astype(float)

@@ -9,13 +9,13 @@ from frazil.compute.progress import stage, task
 from frazil.data import Index, Map, Real
 from frazil.data.scorer import Scorer
 from frazil.segmentation.body import body_of
+from frazil.segmentation.bonds import bonded
 from frazil.segmentation.evidence import Survey, survey
 from frazil.segmentation.evolution import Breeder, Effort, evolve
-from frazil.segmentation.fitness import fitness, segment_features
+from frazil.segmentation.fitness import expected_ious, fitness, segment_features
 from frazil.segmentation.graph import Grouping
-from frazil.segmentation.network import predict
 from frazil.segmentation.painting import nearest_at, paint
-from frazil.segmentation.problem import Knowledge, problem_of
+from frazil.segmentation.problem import Knowledge, problem_on, reduced
 from frazil.segmentation.symmetry import find_symmetry, symmetrised
 
 
@@ -48,20 +48,23 @@ def segment_map(
     density: Map, level: float, surveyed: Survey, knowledge: Knowledge, scorer: Scorer, rng: np.random.Generator
 ) -> Segmentation:
     effort, history = Effort(), []
+    with stage("contacts"):
+        cells = bonded(surveyed, scorer.contact)
     with stage("search"), task("Searching", effort.most_generations + 1) as advance:
-        problem = problem_of(surveyed, knowledge, scorer.contact, scorer.merge)
+        problem = reduced(problem_on(surveyed, cells, knowledge, scorer.merge))
         for population in evolve(Breeder(problem, rng), partial(fitness, problem, scorer), effort):
             history.append((population[0].fitness, np.mean([individual.fitness for individual in population])))
             advance(1)
     best, order = population[0].grouping, len(surveyed.group)
     with stage("borders"):
-        labels = paint(surveyed.body, problem.labels(best), density, level)
-        pieces = nearest_at(surveyed.body, problem.labels(Grouping.apart(len(problem.graph))), density, labels > 0)
+        labels = paint(surveyed.body, surveyed.painted(problem.labels(best)), density, level)
+        piece_of = problem.labels(Grouping.apart(len(problem.graph)))
+        pieces = nearest_at(surveyed.body, surveyed.painted(piece_of), density, labels > 0)
     sizes = np.bincount(labels.ravel(), minlength=best.count * order + 1)[1:].reshape(-1, order)
     ranked = np.arange(sizes.size).reshape(-1, order)[np.argsort(-sizes.sum(axis=1), kind="stable")].ravel()
     ranked = ranked[sizes.ravel()[ranked] > 0]
     numbers = np.zeros(sizes.size + 1, np.int32)
     numbers[ranked + 1] = np.arange(len(ranked)) + 1
-    expected_ious = predict(scorer.fitness, segment_features(problem, best)).clip(0, 1)[ranked // order]
+    ious = expected_ious(scorer.fitness, segment_features(problem, best)).clip(0, 1)[ranked // order]
     mate_sets = np.cumsum(np.diff(ranked // order, prepend=-1) != 0)
-    return Segmentation(numbers[labels], pieces, mate_sets, expected_ious, np.array(history))
+    return Segmentation(numbers[labels], pieces, mate_sets, ious, np.array(history))

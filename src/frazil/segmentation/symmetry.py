@@ -66,7 +66,8 @@ class _Probe:
         self.own = band[tuple(self.points.T)].astype(float)
 
     def _turned(self, rotations: Real, group: PlacedGroup) -> Real:
-        return turned_values(self.band, self.points, rotations, group.centre_voxels(self.body))
+        centre = group.centre_voxels(self.body)
+        return turned_values(self.band, self.points - centre, rotations, centre)
 
     def correlations(self, rotations: Real, group: PlacedGroup) -> Real:
         turned, own = self._turned(rotations, group), self.own - self.own.mean()
@@ -175,7 +176,8 @@ def symmetrised(body: Body, group: PlacedGroup) -> Body:
     if len(group) == 1:
         return body
     near = ndimage.maximum_filter(body.domain, 5)
-    points, rotations, centre = np.argwhere(near), group.rotations, group.centre_voxels(body)
+    rotations, centre = group.rotations, group.centre_voxels(body)
+    points = np.argwhere(near) - centre
     values = body.values.copy()
     values[near] = np.concatenate(
         parallel_map(

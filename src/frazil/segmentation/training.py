@@ -1,7 +1,6 @@
-"""Learning the scorer from maps whose subunits are known."""
+"""Learning the scorer's networks from maps whose subunits are known."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,151 +8,24 @@ import numpy as np
 from frazil.compute.progress import stage, task
 from frazil.compute.threads import Item, Result, parallel_map
 from frazil.data import Real
-from frazil.data.scorer import Network, Scorer
-from frazil.segmentation.evidence import SIZE, Survey
-from frazil.segmentation.evolution import Breeder, Effort, evolve
-from frazil.segmentation.examples import KnownMap
-from frazil.segmentation.fitness import PAPER_FEATURES, fitness_from, segment_features, segment_weights
-from frazil.segmentation.graph import Graph, Grouping, summed
+from frazil.data.scorer import Network
+from frazil.segmentation.bonds import BOND, bonded, contact_features, merge_features
+from frazil.segmentation.evidence import INSIDE, SIZE
+from frazil.segmentation.fitting import Course, Exercise, fit_network, fit_rows
+from frazil.segmentation.graph import Graph, Grouping
+from frazil.segmentation.lessons import Lesson, togetherness
 from frazil.segmentation.merging import merge_rounds
-from frazil.segmentation.network import fit_network, inputs, predict, scaled_to
-from frazil.segmentation.pair_features import BOND, Setting, bonded, pair_features
-from frazil.segmentation.pipeline import survey_map
-from frazil.segmentation.problem import Knowledge, Problem, problem_of, setting_of
-from frazil.segmentation.truth import iou_table, matching_iou, overlap_table, subunit_at, true_labels
+from frazil.segmentation.network import Rows
+from frazil.segmentation.pair_features import Setting
 
-_CONTACTS_PER_MAP, _PAIRS_PER_ROUND = 800, 24
-_CONTACT_DECAY, _MERGE_DECAY, _FITNESS_RIDGE, _CALIBRATION_WEIGHT = 1e-4, 2e-3, 3e-3, 0.02
-_TRAINING_PANEL, _MOST_SEARCHED_EXAMPLES = 10, 200
-_COUNT_KNOWN_CHANCE, _SYMMETRY_USED_CHANCE = 0.75, 0.8
-_CANDIDATE_SEARCH = Effort(population=8, most_generations=2)
-
-Samples = tuple[Real, Real, Real]
-"""Features, targets and weights."""
+_CONTACT_COURSE = Course(width=48, rounds=3, epochs=4, decay=0.2)
+_MERGE_COURSE = Course(width=32, rounds=0, epochs=3, decay=0.7, rows_per_step=1500)
+"""Few assemblies have few interfaces. Under less decay, or with messages, the network learns them by heart."""
+_PAIRS_PER_ROUND, _MOST_MERGED = 30, 1600
 
 
-@dataclass(frozen=True, eq=False)
-class Example:
-    """`overlaps` counts voxels as (cell, true subunit)."""
-
-    survey: Survey
-    overlaps: Real
-    knowledge: Knowledge
-
-    def overlaps_of(self, grouping: Grouping) -> Real:
-        """The same for the segments of a grouping of the cells."""
-        turns = self.survey.graph.turns
-        return summed(self.overlaps, grouping.flat(turns), grouping.count * len(turns))
-
-    def ious(self, problem: Problem, grouping: Grouping) -> Real:
-        return iou_table(self.overlaps_of(problem.pieces.then(grouping, problem.graph.turns)))
-
-
-def example_on(surveyed: Survey, known: KnownMap, knowledge: Knowledge) -> Example:
-    body = surveyed.body
-    truth = subunit_at(
-        known.atoms, known.density, body.corner_angstroms + np.argwhere(body.inside) * body.pixel_angstroms
-    )
-    overlaps = overlap_table(surveyed.cells[body.inside] - 1, truth, len(surveyed.graph) * len(surveyed.group))
-    return Example(surveyed, overlaps, knowledge)
-
-
-def example_of(known: KnownMap, rng: np.random.Generator) -> Example:
-    """Some examples hide their count or their symmetry, as users' maps will."""
-    full = Knowledge(len(np.setdiff1d(true_labels(known.atoms, known.density, known.level), 0)))
-    surveyed = survey_map(known.density, known.level, None if rng.random() < _SYMMETRY_USED_CHANCE else "C1", full)
-    return example_on(surveyed, known, full if rng.random() < _COUNT_KNOWN_CHANCE else Knowledge())
-
-
-def _together(graph: Graph, overlaps: Real) -> tuple[Real, Real]:
-    """For each contact: whether its regions lie mostly in one subunit, and whether the model covers both."""
-    order, (first, second, turn) = len(graph.turns), graph.pairs
-    owner, covered = overlaps.argmax(axis=1), overlaps.sum(axis=1) > 0
-    return owner[first * order] == owner[second * order + turn], covered[first * order] & covered[second * order + turn]
-
-
-def _contact_samples(example: Example, rng: np.random.Generator) -> list[Samples]:
-    graph = example.survey.graph
-    together, covered = _together(graph, example.overlaps)
-    rows = rng.permutation(np.flatnonzero(covered))[:_CONTACTS_PER_MAP]
-    features = pair_features(graph, Setting(example.survey.texture))
-    return [(features[rows], together[rows], np.sqrt(graph.contacts.sums[rows, SIZE]))]
-
-
-def _merge_samples(
-    contact: Network, merge: Network | None, example: Example, rng: np.random.Generator
-) -> list[Samples]:
-    """The pairs that come up while regions merge: by the last network's choice, or at first by their mean bond."""
-    setting = setting_of(example.survey, example.knowledge)
-    cells = bonded(example.survey.graph, setting, contact)
-    samples, grouping = [], Grouping.apart(len(cells))
-
-    def judge(graph: Graph) -> Real:
-        features, sums = pair_features(graph, setting), graph.contacts.sums
-        together, covered = _together(graph, example.overlaps_of(grouping))
-        rows = rng.permutation(np.flatnonzero(covered & (graph.pairs[0] != graph.pairs[1])))[:_PAIRS_PER_ROUND]
-        smaller = graph.regions.sums[graph.pairs[:2, rows], SIZE].min(axis=0)
-        samples.append((features[rows], together[rows], np.cbrt(smaller)))
-        log_odds = predict(merge, features) if merge else 8 * sums[:, BOND] / (sums[:, SIZE] + 20) + 2 * together
-        return log_odds + 0.5 * rng.standard_normal(len(log_odds))
-
-    # Going past the true count shows the network whole subunits side by side.
-    count = max(int(0.7 * example.overlaps.shape[1] / len(cells.turns)), 1)
-    for grouping in merge_rounds(cells, grouping, judge, count):  # noqa: B007, B020 (`judge` reads it)
-        pass
-    return samples
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A segmentation of an example: its segments' features, weights and IoUs, and its matching IoU."""
-
-    features: Real
-    weights: Real
-    ious: Real
-    matching_iou: float
-
-
-def candidates(example: Example, problem: Problem, rival: Network | None, rng: np.random.Generator) -> list[Candidate]:
-    """Everything that a short search comes across. Led by the true IoU it finds good candidates, and led by a
-    `rival` fitness it finds the bad ones which that fitness likes."""
-    found = []
-
-    def fitness(grouping: Grouping) -> float:
-        ious, features = example.ious(problem, grouping), segment_features(problem, grouping)
-        own = ious.max(axis=1).reshape(grouping.count, -1).mean(axis=1)
-        found.append(Candidate(features, segment_weights(problem, features), own, matching_iou(ious)))
-        return fitness_from(problem, features, rival) if rival else found[-1].matching_iou
-
-    for _ in evolve(Breeder(problem, rng), fitness, _CANDIDATE_SEARCH):
-        pass
-    return found
-
-
-def _segment_samples(searches: list[list[Candidate]]) -> Samples:
-    found = [candidate for search in searches for candidate in search]
-    features, ious, weights = (
-        np.concatenate([getattr(c, name) for c in found]) for name in ("features", "ious", "weights")
-    )
-    return features, ious, weights
-
-
-def fit_fitness(searches: list[list[Candidate]], ridge: float = _FITNESS_RIDGE) -> Network:
-    """A linear fitness, fitted above all to the differences between the candidates of one map.
-
-    Fitted to the IoUs alone, it would learn which maps are easy, and that is of no use to a search.
-    """
-    features, ious, weights = _segment_samples(searches)
-    network = scaled_to(features)
-    z = inputs(network, features).astype(float)
-    weighted = z.T * (_CALIBRATION_WEIGHT * weights / weights.sum())
-    normal, moments = weighted @ z + np.diag([ridge] * features.shape[1] + [0.0]), weighted @ ious
-    for search in searches:
-        rows = np.array([[*(c.weights @ inputs(network, c.features)), c.weights @ c.ious] for c in search])
-        rows = (rows - rows.mean(axis=0)) / np.sqrt(len(rows) * len(searches))
-        normal += rows[:, :-1].T @ rows[:, :-1]
-        moments += rows[:, :-1].T @ rows[:, -1]
-    return replace(network, output=np.linalg.solve(normal, moments).astype(np.float32))
+def some_of(items: Sequence[Item], most: int, rng: np.random.Generator) -> list[Item]:
+    return [items[row] for row in rng.permutation(len(items))[:most]]
 
 
 def each_with_rng(
@@ -170,34 +42,46 @@ def each_with_rng(
         return parallel_map(one, zip(items, rng.spawn(len(items)), strict=True))
 
 
-def train(examples: Sequence[Example], rng: np.random.Generator) -> Scorer:
-    """Merging and fitness are each fitted twice, the second time with the mistakes of the first added."""
+def _contact_exercise(lesson: Lesson) -> Exercise:
+    """A chain that crosses between two stray parts of cells says nothing about the cells, so it does not count."""
+    rows, (together, covered) = contact_features(lesson.evidence), togetherness(lesson.evidence.graph, lesson.overlaps)
+    weights = covered * np.sqrt(rows.areas)
+    targets = np.column_stack([together, together * lesson.crossings])
+    return Exercise(rows, targets.astype(np.float32), (weights / np.sqrt(weights.sum() + 1)).astype(np.float32))
 
-    def gathered(label: str, sample: Callable[[Example, np.random.Generator], list[Samples]]) -> list[Samples]:
-        with stage(label):
-            return [samples for some in each_with_rng(label, sample, examples, rng) for samples in some]
 
-    def fitted(samples: list[Samples], decay: float) -> Network:
-        features, targets, weights = map(np.concatenate, zip(*samples, strict=True))
-        with stage("fitting"):
-            return fit_network(features, targets, weights, decay, int(rng.integers(2**31)))
+def _merge_exercises(contact: Network, lesson: Lesson, rng: np.random.Generator) -> list[Exercise]:
+    """The pairs that come up while regions merge, by their mean bond, with noise."""
+    cells, count = bonded(lesson.evidence, contact), lesson.count
+    setting = Setting(lesson.evidence.texture, count if lesson.knowledge(rng).subunits else None)
+    exercises, grouping = [], Grouping.apart(len(cells))
 
-    def searched(rival: Network | None) -> list[list[Candidate]]:
-        with stage("candidates"):
-            return each_with_rng("candidates", lambda e, rng: candidates(e, problems[e], rival, rng), some, rng)
+    def judge(graph: Graph) -> Real:
+        sums, smaller = graph.contacts.sums, graph.regions.sums[graph.pairs[:2]].min(axis=0)
+        log_odds = 8 * sums[:, BOND] / (sums[:, SIZE] + 30) - 0.3 * np.log(smaller[:, SIZE])
+        if len(graph) < max(100, 14 * count) or rng.random() < 0.3:
+            features = merge_features(graph, setting).features
+            together, covered = togetherness(graph, lesson.overlaps_of(grouping))
+            # A wrong join costs in proportion to the smaller region, and slight contacts are never chosen.
+            stakes = np.sqrt(np.minimum(smaller[:, INSIDE] * count / graph.regions.sums[:, INSIDE].sum(), 1) / count)
+            stakes *= covered * (graph.pairs[0] != graph.pairs[1]) * np.minimum(sums[:, SIZE] / 100, 1)
+            rows = rng.permutation(np.flatnonzero(stakes))[:_PAIRS_PER_ROUND]
+            weights = stakes[rows] * np.sqrt(stakes.sum()) / (stakes[rows].sum() + 1e-9)
+            weights *= min(1, 10 * count / len(graph))
+            exercises.append(Exercise(Rows(features[rows].astype(np.float16)), together[rows, None], weights))
+        return log_odds + 0.5 * rng.standard_normal(len(log_odds))
 
-    contact = fitted(gathered("contacts", _contact_samples), _CONTACT_DECAY)
-    pairs = gathered("merges", partial(_merge_samples, contact, None))
-    pairs += gathered("merges", partial(_merge_samples, contact, fitted(pairs, _MERGE_DECAY)))
-    merge = fitted(pairs, _MERGE_DECAY)
-    # A linear fitness needs few examples, and they are the costly ones.
-    some = [examples[row] for row in rng.permutation(len(examples))[:_MOST_SEARCHED_EXAMPLES]]
-    problems = {
-        example: replace(problem_of(example.survey, example.knowledge, contact, merge), panel_size=_TRAINING_PANEL)
-        for example in some
-    }
-    first = searched(None)
-    searches = [good + bad for good, bad in zip(first, searched(fit_fitness(first)), strict=True)]
-    features, ious, weights = _segment_samples(searches)
-    paper_fitness = fitted([(features[:, :PAPER_FEATURES], ious, weights)], _CONTACT_DECAY)
-    return Scorer(contact, merge, fit_fitness(searches), paper_fitness)
+    # Going past the true count shows the network whole subunits side by side.
+    fewest = max(int(0.7 * count), 1)
+    for grouping in merge_rounds(cells, grouping, judge, fewest, pace=0.3):  # noqa: B007, B020 (`judge` reads it)
+        pass
+    return exercises
+
+
+def train(lessons: Sequence[Lesson], rng: np.random.Generator) -> tuple[Network, Network]:
+    """The contact network, and the merge network that builds on it."""
+    with stage("contacts"):
+        contact = fit_network(_contact_exercise, lessons, _CONTACT_COURSE, rng)
+    with stage("merges"):
+        found = each_with_rng("merges", partial(_merge_exercises, contact), some_of(lessons, _MOST_MERGED, rng), rng)
+        return contact, fit_rows([exercise for some in found for exercise in some], _MERGE_COURSE, rng)

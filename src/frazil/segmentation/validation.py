@@ -1,21 +1,23 @@
 """A scorer's worth on maps that it has not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from frazil.data import Real
 from frazil.data.scorer import Scorer
+from frazil.segmentation.bonds import bonded
 from frazil.segmentation.evolution import Breeder, Effort, evolve, scale_space_judge
 from frazil.segmentation.examples import KnownMap
 from frazil.segmentation.fitness import PAPER_FEATURES, fitness, fitness_from
 from frazil.segmentation.graph import Grouping
+from frazil.segmentation.lessons import lesson_on
 from frazil.segmentation.painting import paint
 from frazil.segmentation.pipeline import survey_map
-from frazil.segmentation.problem import Knowledge, Problem, problem_of
-from frazil.segmentation.training import candidates, example_on
+from frazil.segmentation.problem import Knowledge, Problem, problem_on, reduced
+from frazil.segmentation.rehearsal import candidates
 from frazil.segmentation.truth import agreement, true_labels
 from frazil.segmentation.watershed import segger_steps
 
@@ -38,22 +40,23 @@ def trial(known: KnownMap, scorer: Scorer, rng: np.random.Generator) -> Trial:
     truth = true_labels(known.atoms, density, level)
     knowledge = Knowledge(len(np.setdiff1d(truth, 0)))
     surveyed = survey_map(density, level, None, knowledge)
-    problem = problem_of(surveyed, knowledge, scorer.contact, scorer.merge)
+    problem = reduced(problem_on(surveyed, bonded(surveyed, scorer.contact), knowledge, scorer.merge))
 
     def iou(problem: Problem, grouping: Grouping) -> float:
-        return agreement(paint(surveyed.body, problem.labels(grouping), density, level), truth).matching_iou
+        labels = paint(surveyed.body, surveyed.painted(problem.labels(grouping)), density, level)
+        return agreement(labels, truth).matching_iou
 
     steps = segger_steps(density.values, level, _SEGGER_STEPS)
     ious = {"segger": max(agreement(labels, truth).matching_iou for labels in steps)}
     # The paper's variant has no learned merging: it starts from the cells, and groups them by scale space.
-    cells = replace(problem, pieces=Grouping.apart(len(surveyed.graph)), graph=surveyed.graph)
+    cells = problem_on(surveyed, surveyed.graph, knowledge, scorer.merge)
     for name, posed, breeder in (
         ("paper_features", cells, Breeder(cells, rng, scale_space_judge)),
         ("full_scorer", problem, Breeder(problem, rng)),
     ):
         first, *_, last = evolve(breeder, partial(fitness, posed, scorer, paper_only=posed is cells), Effort())
         ious |= {name: iou(posed, first[0].grouping), f"{name}_evolved": iou(posed, last[0].grouping)}
-    found = candidates(example_on(surveyed, known, knowledge), problem, None, rng)
+    found = candidates(lesson_on(surveyed, known), problem, None, rng)
     scores = [
         [
             one.matching_iou,

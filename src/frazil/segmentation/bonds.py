@@ -1,0 +1,63 @@
+"""The contact network's opinion of each contact, as columns that merging can pool."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from frazil.data import Real
+from frazil.data.scorer import Network
+from frazil.segmentation.diffusion import diffusion_distances
+from frazil.segmentation.evidence import SIZE, Evidence
+from frazil.segmentation.graph import Graph, Tally
+from frazil.segmentation.network import Rows, predict
+from frazil.segmentation.pair_features import Setting, pair_features, shapes
+
+CONTACT_FEATURES, MERGE_FEATURES = 248, 106
+CROSSINGS, BOND = slice(-10, -6), -6
+"""Columns of a bonded graph's contact sums: counts of the chains that seem to cross, from a lenient one to a strict
+one, and area times the chance of lying inside a subunit. Its last two peaks are the contact network's log odds."""
+
+_FAR_ANGSTROMS = 60.0
+_CROSSING_ANGSTROMS2 = 100.0
+"""A crossing counts as so much area, which puts all columns on one scale."""
+
+
+def _angstroms_to_mates(graph: Graph) -> Real:
+    """A border must pass between a cell and its nearest mate."""
+    centres = shapes(graph.moments)[0]
+    mates = centres @ graph.turns.matrices[1:, :3, :3]
+    return np.linalg.norm(mates - centres, axis=2).min(axis=0, initial=_FAR_ANGSTROMS)
+
+
+def contact_features(evidence: Evidence) -> Rows:
+    graph = evidence.graph
+    rows = pair_features(graph, Setting(evidence.texture))
+    distances = diffusion_distances(graph, rows.areas * special.expit(2 * graph.contacts.peaks[:, 0] - 2))
+    return rows.with_columns([np.log(distances + 0.05), *_angstroms_to_mates(graph)[rows.ends], evidence.patches])
+
+
+def bonded(evidence: Evidence, contact: Network) -> Graph:
+    graph, log_odds = evidence.graph, predict(contact, contact_features(evidence))
+    (together, crossed), area = special.expit(log_odds), graph.contacts.sums[:, SIZE]
+    crossings = _CROSSING_ANGSTROMS2 * np.array([crossed, crossed**2, crossed**4, np.maximum(log_odds[1] - 1, 0)])
+    per_area = [together, log_odds[0], together**4, diffusion_distances(graph, area * together**3)]
+    sums = np.column_stack([graph.contacts.sums, *crossings, area[:, None] * np.column_stack(per_area)])
+    return replace(graph, contacts=Tally(sums, np.column_stack([graph.contacts.peaks, *log_odds])))
+
+
+def log_bonds(sums: Real) -> Real:
+    return np.log(sums[:, CROSSINGS.start : BOND + 1] + 3)
+
+
+def merge_features(graph: Graph, setting: Setting) -> Rows:
+    """Adds the bond between two regions against all that each has, and their sizes against a subunit's."""
+    rows, boundaries, share = pair_features(graph, setting), graph.boundaries, setting.in_subunits(graph)
+    (a, b), bond, bonds = rows.ends, log_bonds(graph.contacts.sums), log_bonds(boundaries.sums)
+    surplus = np.log(len(graph) / setting.count) if setting.count else -1.0
+    columns = [
+        *(bond, bond - bonds[a], bond - bonds[b], bond - 2 / 3 * np.log(graph.regions.sums[a, SIZE, None])),
+        *(boundaries.peaks[a, -2:], boundaries.peaks[b, -2:], share[a], share[b], share[a] + share[b]),
+        np.tile([surplus, 1 / (setting.count or -1)], (len(a), 1)),
+    ]
+    return rows.with_columns(columns)
