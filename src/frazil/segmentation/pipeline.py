@@ -16,7 +16,7 @@ from frazil.segmentation.fitness import expected_ious, fitness, segment_features
 from frazil.segmentation.graph import Grouping
 from frazil.segmentation.painting import nearest_at, paint
 from frazil.segmentation.problem import Knowledge, problem_on, reduced
-from frazil.segmentation.symmetry import find_symmetry, symmetrised
+from frazil.segmentation.symmetry import STRICT_TOLERANCE, find_symmetry, symmetrised
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,8 @@ def survey_map(density: Map, level: float, symmetry: str | None, knowledge: Know
     with stage("resampling"):
         body = body_of(density, level)
     with stage("symmetry"):
-        group = find_symmetry(body, symmetry, knowledge.allows)
+        # Even a rough symmetry helps. Only a count can vouch for it, though: a coarse ring would pass for two.
+        group = find_symmetry(body, symmetry, knowledge.allows, 1.0 if knowledge.subunits else STRICT_TOLERANCE)
         body = symmetrised(body, group)
     with stage("watershed"):
         return survey(body, group)

@@ -10,7 +10,7 @@ from frazil.data.scorer import Network
 from frazil.segmentation.bonds import merge_features
 from frazil.segmentation.consensus import Panel
 from frazil.segmentation.euler import EulerTerms
-from frazil.segmentation.evidence import INSIDE, Survey
+from frazil.segmentation.evidence import INSIDE, SAME_SUMMIT, SIZE, Survey
 from frazil.segmentation.graph import Graph, Grouping
 from frazil.segmentation.merging import merged, scale_space_start, wavering
 from frazil.segmentation.network import predict
@@ -19,9 +19,13 @@ from frazil.segmentation.pair_features import Setting
 _FEWEST_PIECES, _PIECES_PER_SUBUNIT, _SMALLEST_MEAN_PIECE_ANGSTROMS3 = 60, 12, 6000.0
 _PANEL_NOISE = 0.45
 _LAST_JOIN_LOG_ODDS = -0.2  # Stopping at even odds leaves a tenth too many segments on held-out maps.
+_FINE_STRENGTHS, _SUMMIT_LOG_ODDS = (0.4, 0.5), (1.2, 0.4)
+"""On assemblies that it has not seen, the merge network trusts Segger's grouping too little, above all in a map whose
+finest band is weak."""
 _OVERSIZE_LOG_ODDS = 12.0
 _MATE_MASS_RATIO = 1.2
-_CRUMB_ANGSTROMS3 = 3000.0
+_CRUMB_ANGSTROMS3, _CRUMB_SHARE, _CRUMB_LOG_ODDS = 3000.0, 0.3, 3.0
+"""A crumb is as small as a short peptide, and small among the regions of its graph."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +93,19 @@ class Problem:
 
     def judge(self, graph: Graph) -> Real:
         (log_odds,) = predict(self.merge, merge_features(graph, self.setting))
+        sums = graph.contacts.sums
+        same_summit = sums[:, SAME_SUMMIT][:, 2:].mean(axis=1) / sums[:, SIZE]
+        log_odds += np.interp(self.texture[0], _FINE_STRENGTHS, _SUMMIT_LOG_ODDS) * same_summit
         if self.expected_angstroms3 is not None:
             together = graph.regions.sums[graph.pairs[:2], INSIDE].sum(axis=0)
             log_odds -= _OVERSIZE_LOG_ODDS * np.maximum(together / self.expected_angstroms3[0] - 1.1, 0)
+        volumes = graph.regions.sums[:, INSIDE] + 1
+        smaller = volumes[graph.pairs[:2]].min(axis=0)
+        # A crumb on a border is sure of neither side. Left waiting, it would end up as one of the subunits.
+        crumb = min(_CRUMB_ANGSTROMS3, _CRUMB_SHARE * volumes.mean())
+        log_odds += _CRUMB_LOG_ODDS * np.maximum(np.log(crumb / smaller), 0)
         if self.count is None:
-            # Nothing as small as a short peptide may be left over to count as a subunit.
-            smaller = graph.regions.sums[graph.pairs[:2], INSIDE].min(axis=0)
-            log_odds = np.where(smaller < _CRUMB_ANGSTROMS3, np.logaddexp(log_odds, 0.5), log_odds)
+            return np.where(smaller < _CRUMB_ANGSTROMS3, np.logaddexp(log_odds, 0.5), log_odds)
         return log_odds
 
 

@@ -17,9 +17,8 @@ from frazil.segmentation.sampling import turned_values
 
 CONVINCING_CORRELATION = 0.65
 HIGHEST_DETECTED_FOLD = 24
+STRICT_TOLERANCE = 0.2
 _PROMISING_CORRELATION = 0.45
-_CORRELATION_FOR_ORDER = 0.2
-"""A larger group is preferred while it fits no worse than the best group by this much."""
 _SCANNED_FOLDS, _SCANNED_AXES = (2, 3, 4, 5, 7), 1500
 _POLYHEDRA = {3: "T", 4: "O", 5: "I3"}
 """By the fold of their axis along the third coordinate."""
@@ -133,8 +132,11 @@ def _main_fold(name: str) -> int:
     return int(np.isclose(_members(name)[:, 2, 2], 1).sum())
 
 
-def find_symmetry(body: Body, name: str | None, allows_order: Callable[[int], bool]) -> PlacedGroup:
-    """The named group at its best fit. With no name, the largest convincing group whose order is allowed."""
+def find_symmetry(
+    body: Body, name: str | None, allows_order: Callable[[int], bool], tolerance: float = STRICT_TOLERANCE
+) -> PlacedGroup:
+    """The named group at its best fit. With no name, the largest convincing group whose order is allowed,
+    and whose correlation is within `tolerance` of the best group's."""
     centroid = body.corner_angstroms + np.argwhere(body.inside).mean(axis=0) * body.pixel_angstroms
     none = PlacedGroup("C1", np.eye(3), centroid)
     if name == "C1":
@@ -166,7 +168,7 @@ def find_symmetry(body: Body, name: str | None, allows_order: Callable[[int], bo
     if name:
         return judge.judged(judge.refined(probe.refined(found[name])))
     groups = [judge.judged(judge.refined(group)) for group in found.values() if allows_order(len(group))]
-    needed = max([CONVINCING_CORRELATION, *(group.correlation - _CORRELATION_FOR_ORDER for group in groups)])
+    needed = max([CONVINCING_CORRELATION, *(group.correlation - tolerance for group in groups)])
     convincing = [group for group in groups if group.correlation >= needed]
     return max(convincing, key=lambda group: (len(group), group.correlation), default=none)
 
