@@ -18,7 +18,7 @@ from frazil.segmentation.pair_features import Setting
 
 _FEWEST_PIECES, _PIECES_PER_SUBUNIT, _SMALLEST_MEAN_PIECE_ANGSTROMS3 = 60, 12, 6000.0
 _PANEL_NOISE = 0.45
-_LAST_JOIN_LOG_ODDS = -0.2  # Stopping at even odds leaves a tenth too many segments on held-out maps.
+_LAST_JOIN_LOG_ODDS = -0.2  # Stopping at even odds leaves too many segments on held-out maps.
 _FINE_STRENGTHS, _SUMMIT_LOG_ODDS = (0.4, 0.5), (1.2, 0.4)
 """On assemblies that it has not seen, the merge network trusts Segger's grouping too little, above all in a map whose
 finest band is weak."""
