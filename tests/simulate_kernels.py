@@ -59,7 +59,9 @@ def use_every_kernel():
     with_local_prior(
         [device.put(m) for m in maps],
         [device.put(np.fft.rfftn(m)) for m in maps],
-        *np.full((2, 4), 0.5),
+        np.full(4, 0.5),
+        np.arange(4) < 1,
+        np.ones(4),
         device.put(maps[0] ** 2),
     )
     _draw(scores, np.float32(500), scores.max(axis=1), rng.random(3), drawn, chances)

@@ -104,7 +104,7 @@ def as_kernel_sees(value):
 class StandInGpu:
     """Kernels run as compiled for the CPU. `launched` has an example of the arguments of each."""
 
-    name = "stand-in"
+    name = bus_address = "stand-in"
     arrays = SimpleNamespace(
         ndarray=DeviceArray,
         asarray=lambda array: array if isinstance(array, DeviceArray) else DeviceArray(np.array(array)),

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -29,14 +30,14 @@ def finish(process):
     return process.returncode, out, errors
 
 
-def test_a_killed_run_resumes_on_another_number_of_ranks(simulated, truth, refined, tmp_path):
+def test_an_interrupted_run_resumes_on_another_number_of_ranks(simulated, truth, refined, tmp_path):
     words = "refine", simulated / "particles.star", "--ref", truth, "-o", tmp_path
     first = start(3, *words)
     while not (tmp_path / "checkpoints" / "002.npz").exists():
         assert first.poll() is None, first.communicate()
         time.sleep(0.01)
-    first.terminate()
-    first.communicate()
+    first.send_signal(signal.SIGINT)
+    assert finish(first)[0] != 0
 
     status, out, errors = finish(start(2, *words))
     assert status == 0, errors
@@ -88,7 +89,10 @@ from frazil.cli import main
 from frazil.imaging.backprojection import Backprojection
 
 def fail(*arguments):
-    raise OSError("the disk went away")
+    class Unpicklable(OSError):
+        pass
+
+    raise (OSError if MPI.COMM_WORLD.rank else Unpicklable)("the disk went away")
 
 if MPI.COMM_WORLD.rank == int(sys.argv[1]):
     Backprojection.add = fail

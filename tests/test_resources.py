@@ -143,3 +143,16 @@ def test_a_particle_has_its_own_random_numbers_in_any_batch():
     other = Dice(5, np.arange(1000)).uniform("another purpose", mentions).reshape(1000, 20)
     assert np.histogram(together, 10, (0, 1))[0] == pytest.approx(2000, abs=200)
     assert np.abs(np.corrcoef(np.hstack([together, other, np.roll(together, 1, 0)]).T) - np.eye(60)).max() < 0.15
+
+
+def test_classes_that_were_cut_short_say_so_when_they_resume_with_more_memory(simulated, tmp_path, monkeypatch):
+    def interrupt(progress):
+        if (tmp_path / "checkpoints" / "002.npz").exists():
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(particle_files, "plan_memory", lambda *given: replace(plan_memory(*given), last_shell=10))
+        frazil.classify2d(simulated / "particles.star", k=2, out=tmp_path, progress=interrupt)
+    job = frazil.classify2d(simulated / "particles.star", k=2, out=tmp_path)
+    assert "stops at 16.0 Å" in job.warnings[0]
+    assert min(entry["resolution_angstroms"] for entry in job.summary["class_table"]) >= 16

@@ -9,6 +9,7 @@ import frazil
 from frazil.bayes.contrast import ContrastPrior
 from frazil.data import Map
 from frazil.formats.mrc import write_map
+from frazil.formats.particles import with_corrected_optics
 from frazil.maps.fourier import low_pass
 
 
@@ -65,3 +66,20 @@ def test_optics_that_are_right_are_left_as_they_are(sharp, tmp_path):
     found, true = starfile.read(job / "particles.star"), starfile.read(sharp / "particles.star")
     assert found["optics"].equals(true["optics"])
     assert np.abs(found["particles"]["rlnDefocusU"] - true["particles"]["rlnDefocusU"]).max() < 30
+
+
+@pytest.mark.parametrize("ctf", ["phase-flipped", "premultiplied", "none"])
+def test_a_defocus_that_is_built_into_the_images_is_kept(sharp, tmp_path, ctf):
+    job = frazil.refine(sharp / "particles.star", local=True, initial_resolution=7.5, ctf=ctf, out=tmp_path)
+    assert job.summary["defocus_change_angstroms"] == 0
+    assert rows_of(job / "particles.star")["rlnDefocusU"].equals(rows_of(sharp / "particles.star")["rlnDefocusU"])
+
+
+def test_a_tilt_in_the_rows_is_corrected_in_the_optics_too(sharp, tmp_path):
+    def tilt(rows, optics):
+        rows["rlnBeamTiltX"] = optics["rlnBeamTiltX"] = 0.5
+
+    given = frazil.read_particles(rewrite(sharp / "particles.star", tmp_path / "tilted.star", tilt))
+    changed = with_corrected_optics(given, np.zeros(len(given)), np.tile([0.3, 0.1], (len(given), 1)))
+    assert (changed.table["rlnBeamTiltX"][0], *changed.optics_table["rlnBeamTiltX"]) == pytest.approx((0.8, 0.8))
+    assert changed.optics_table["rlnBeamTiltY"] == pytest.approx(0.1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from frazil.bayes.model import Model, Problem
 from frazil.compute.device import put, to_host
-from frazil.data import Index, Real
+from frazil.data import Flags, Index, Real
 from frazil.imaging.corrections import Corrections
 from frazil.imaging.observations import Observations
 from frazil.imaging.poses import PoseArray
@@ -19,7 +19,7 @@ from frazil.imaging.spectra import Spectra
 
 # Coarser maps hardly feel the errors that CTF estimation leaves.
 COARSEST_ANGSTROMS = 5.0
-_PROBE_ANGSTROMS = 20.0
+_PROBE_ANGSTROMS, _WIDEST_ANGSTROMS = 20.0, 1000.0
 _DECISIVE_CHI2 = 25.0
 _SCORING_STEPS = 8
 
@@ -66,7 +66,7 @@ def measure_ctf(
     kinds, places = np.unique(spectra.instrument_index[rows], return_inverse=True)
     members = put(((np.arange(len(kinds))[:, None] == places) * best["weight"]).astype(np.float32))
     phases = np.stack([members @ (transfer * products.imag), members @ (transfer * transfer * power)], axis=1)
-    return rows, to_host(terms) * best["weight"], kinds, to_host(phases)
+    return rows, to_host(terms) * best["weight"] * spectra.free_defocus(rows), kinds, to_host(phases)
 
 
 def _shrunk(pulls: Real, precisions: Real) -> Real:
@@ -76,16 +76,16 @@ def _shrunk(pulls: Real, precisions: Real) -> Real:
         return np.zeros_like(pulls)
     for _ in range(_SCORING_STEPS):
         scores, information = pulls / (1 + variance * precisions), precisions / (1 + variance * precisions)
-        variance = max(variance + (scores**2 - information).sum() / (information**2).sum(), 0)
+        variance = np.clip(variance + (scores**2 - information).sum() / (information**2).sum(), 0, _WIDEST_ANGSTROMS**2)
     return variance * pulls / (1 + variance * precisions)
 
 
-def _defocus(groups: Index, before: Real, evidence: Real) -> Real:
+def _defocus(groups: Index, free: Flags, before: Real, evidence: Real) -> Real:
     """An error that a micrograph's particles share, and then each one's own height in the ice."""
     gradients, precisions = evidence
     pulls = gradients + precisions * before
     shared = _shrunk(np.bincount(groups, pulls), np.bincount(groups, precisions))[groups]
-    return (shared + _shrunk(pulls - precisions * shared, precisions)).astype(np.float32)
+    return (shared * free + _shrunk(pulls - precisions * shared, precisions)).astype(np.float32)
 
 
 def _tilt(basis: Real, before: Real, evidence: Real) -> Real:
@@ -105,4 +105,9 @@ def fit_corrections(problem: Problem, model: Model, evidence: CtfEvidence) -> Co
         _tilt(np.vstack([instrument.tilt_phases(plane), plane.kx, plane.ky]), tilt, phases)
         for instrument, tilt, phases in zip(spectra.instruments, before.tilts_mrad, evidence.phases, strict=True)
     ]
-    return Corrections(_defocus(spectra.groups, before.defocus_angstroms, evidence.defocus), np.array(tilts))
+    return Corrections(
+        _defocus(
+            spectra.groups, spectra.free_defocus(np.arange(len(spectra))), before.defocus_angstroms, evidence.defocus
+        ),
+        np.array(tilts),
+    )

@@ -40,5 +40,5 @@ def gold_standard_maps(problem: Problem, model: Model, step: Step, sums: Backpro
     # further out, so it has to stay well inside the resolution that is claimed.
     shared = np.arange(weights.shape[1]) + 0.5 <= min(problem.shell_at(_JOINED_ANGSTROMS), len(trusted) / 2)
     maps = parallel_map(lambda half: sums.solve(0, own[half] | shared, precisions), range(2))
-    maps = with_local_prior(maps, spectra, trusted, weights.mean(axis=0), sphere)
+    maps = with_local_prior(maps, spectra, trusted, shared[: len(trusted)], weights.mean(axis=0), sphere)
     return replace(model, maps=to_host(np.stack(maps))[:, None])

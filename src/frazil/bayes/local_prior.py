@@ -13,7 +13,7 @@ from numpy import float32 as f32
 from frazil.compute.device import to_host
 from frazil.compute.jit import accumulate, portable, samples, tasks
 from frazil.compute.threads import parallel_map
-from frazil.data import Complex, Real
+from frazil.data import Complex, Flags, Real
 from frazil.maps import fourier
 from frazil.maps.resample import blur
 
@@ -82,20 +82,27 @@ def _strengths(products: Real, weights: Real) -> Real:
     return np.linalg.solve(gram + ridge, targets)[:, :, 0].T
 
 
-def with_local_prior(maps: list[Real], raw: list[Complex], curve: Real, weights: Real, sphere: Real) -> list[Real]:
-    """The two Wiener-filtered halves, improved. `raw` are their transforms without a prior, masked by the `sphere`."""
+def with_local_prior(
+    maps: list[Real], raw: list[Complex], curve: Real, shared: Flags, weights: Real, sphere: Real
+) -> list[Real]:
+    """The two Wiener-filtered halves, improved. `raw` are their transforms without a prior, masked by the `sphere`.
+
+    The maps are joined in the `shared` shells. Those are left as they are, and proposals are made without the join:
+    levelling would spread the noise that they have in common over finer shells.
+    """
 
     def propose(half: int) -> tuple[Complex, Real]:
-        spectrum = fourier.transform(masked := maps[half] * sphere)
+        spectrum = fourier.transform(maps[half] * sphere)
+        spectrum += fourier.filtered(raw[half], curve * shared) - fourier.filtered(spectrum, shared)
         local = _local_change(spectrum, curve, sphere)
-        changes = map(fourier.transform, [local, *_flattenings(masked + local, sphere)])
+        changes = map(fourier.transform, [local, *_flattenings(fourier.inverse(spectrum) + local, sphere)])
         spectra = np.stack([*changes, raw[1 - half] - spectrum])
         totals = np.zeros((len(sphere), len(curve), len(spectra) ** 2), f32, like=sphere)
         _shell_products(spectra, totals)
         return spectra[:-1], to_host(totals).sum(axis=0, dtype=float).reshape(-1, len(spectra), len(spectra))
 
     proposals = parallel_map(propose, range(2))
-    strengths = _strengths(proposals[0][1] + proposals[1][1], weights[: len(curve)])
+    strengths = _strengths(proposals[0][1] + proposals[1][1], weights[: len(curve)]) * ~shared
 
     def improve(half: int) -> Real:
         return maps[half] + fourier.inverse(reduce(np.add, map(fourier.filtered, proposals[half][0], strengths)))

@@ -19,6 +19,7 @@ from frazil.compute.lanes import LANES
 
 # Every kernel strides over its tasks and samples, so one shape of launch suits them all.
 BLOCKS, THREADS = 8192, 64
+_FFT_PLANS = 2
 
 _inlined = cuda.jit(device=True, fastmath=True)
 
@@ -137,6 +138,7 @@ class CudaGpu:
 
         self.arrays = cupy
         self.name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
+        self.bus_address = cupy.cuda.Device().pci_bus_id
         scipy.fft.register_backend(cupyx.scipy.fft)
 
     def put_aside(self, array: NDArray) -> NDArray:
@@ -155,6 +157,8 @@ class CudaGpu:
 
     def launch(self, function: Callable[..., None], arguments: tuple[Any, ...]) -> None:
         """Arguments on the host are copied over, and not back."""
+        # Each thread would otherwise keep sixteen FFT plans, with work areas as large as their grids.
+        self.arrays.fft.config.get_plan_cache().set_size(_FFT_PLANS)
         gpu_kernel(function)[BLOCKS, THREADS](*self._placed(arguments))
 
     def free_bytes(self) -> int:

@@ -19,6 +19,7 @@ _GPU_APPETITE = 16
 
 class Gpu(Protocol):
     name: str
+    bus_address: str
     arrays: Any  # A module like NumPy.
 
     def put_aside(self, array: NDArray) -> NDArray: ...

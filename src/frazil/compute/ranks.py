@@ -3,12 +3,16 @@
 So no two ranks can disagree about what to do next, even on processors that round differently.
 """
 
+import pickle
+import signal
 import threading
 import time
+import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -84,10 +88,17 @@ def _meet(session: _Session) -> None:
         time.sleep(_POLL_SECONDS)
 
 
+def _sendable(error: BaseException | None) -> BaseException | None:
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")
+
+
 def _agree(session: _Session, failure: BaseException | None = None) -> None:
     """Every exchange begins here, and so does a rank that has failed. Then all raise its error, and none hangs."""
     _meet(session)
-    for number, error in enumerate(session.world.allgather(failure)):
+    for number, error in enumerate(session.world.allgather(_sendable(failure))):
         if error is not None:
             session.agreed_error = failure if number == rank() else error
             assert session.agreed_error is not None
@@ -152,27 +163,29 @@ def _resident(number: int) -> Any:
     return _residents[number]
 
 
-def _send_order(session: _Session, order: tuple[Any, ...], shares: list[Any]) -> None:
-    from mpi4py import MPI
-
+def _send_order(session: _Session, last: bool, content: Any, shares: list[Any]) -> None:
+    """Pickling comes first, so that if it fails the others are still waiting."""
+    message, parts = pickle.dumps(content), [b"", *map(pickle.dumps, shares[1:])]
     forgotten, _forgotten[:] = _forgotten[:], []
-    message = MPI.pickle.dumps((forgotten, *order))
     _meet(session)
-    session.world.bcast(message)
-    session.world.scatter([None, *shares[1:]])
-    session.sent_bytes += len(message) + len(MPI.pickle.dumps(shares[-1]))
+    session.world.bcast((last, forgotten, message))
+    session.world.scatter(parts)
+    session.sent_bytes += len(message) + len(parts[-1])
 
 
 def _call(function: Callable[..., Result], arguments: tuple[Any, ...], share: dict[int, Any]) -> Result:
     return function(*(share.get(place, value) for place, value in enumerate(arguments)))
 
 
-def _obey(
-    session: _Session, function: Callable[..., Result], arguments: tuple[Any, ...], share: dict[int, Any]
-) -> Result:
+def _call_as_sent(message: bytes, share: bytes) -> None:
+    order, arguments = pickle.loads(message)
+    _call(order.__wrapped__, arguments, pickle.loads(share))
+
+
+def _obey(session: _Session, work: Callable[[], Result]) -> Result:
     session.orders += 1
     try:
-        result = _call(function, arguments, share)
+        result = work()
         _agree(session)
     except BaseException as error:
         if error is not session.agreed_error:
@@ -192,29 +205,46 @@ def on_every_rank(function: Callable[Arguments, Result]) -> Callable[Arguments, 
         if not _session:
             return _call(function, common, shares[0])
         with _one_order_at_a_time:
-            _send_order(_session, (order, common), shares)
-            return _obey(_session, function, common, shares[0])
+            _send_order(_session, False, (order, common), shares)
+            return _obey(_session, partial(_call, function, common, shares[0]))
 
     return order  # type: ignore[return-value]
 
 
-def _follow(session: _Session) -> Any:
-    from mpi4py import MPI
-
+def _follow(session: _Session) -> tuple[Any, BaseException | None]:
     while True:
         _meet(session)
-        forgotten, order, content = MPI.pickle.loads(session.world.bcast(None))
-        share = session.world.scatter(None)
+        (last, forgotten, message), share = session.world.bcast(None), session.world.scatter(None)
         for number in forgotten:
             _residents.pop(number, None)
-        if order is None:
-            return content
+        if last:
+            return pickle.loads(message)
         try:
-            _obey(session, order.__wrapped__, content, share)
-        except Exception as error:
+            _obey(session, partial(_call_as_sent, message, share))
+        except BaseException as error:
             # The first rank has it too, and will say when to stop.
             if error is not session.agreed_error:
                 raise
+
+
+def _lead(session: _Session, job: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    result = failure = None
+    try:
+        result = job()
+    except BaseException as error:
+        failure = error
+    _send_order(session, True, (result, _sendable(failure)), [None] * rank_count())
+    return result, failure
+
+
+@contextmanager
+def _dying_on_interrupt() -> Iterator[None]:
+    """An exception in the middle of an exchange would leave the others waiting. A killed job resumes just as well."""
+    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def lead_or_follow(job: Callable[[], Result], request: object) -> Result:
@@ -223,19 +253,13 @@ def lead_or_follow(job: Callable[[], Result], request: object) -> Result:
         return job()
     if any(other != request for other in _world().allgather(request)):
         raise InputError("The ranks were given different jobs. Under mpirun they all work on one.")
-    _session = session = _Session(_world())
-    result: Any = None
-    failure: BaseException | None = None
-    try:
-        if rank():
-            result, failure = _follow(session)
-        else:
-            try:
-                result = job()
-            except BaseException as error:
-                failure = error
-            _send_order(session, (None, (result, failure)), [None] * rank_count())
-    finally:
+    with _dying_on_interrupt():
+        _session = _Session(_world())
+        try:
+            result, failure = _follow(_session) if rank() else _lead(_session, job)
+        except BaseException:  # The exchanges themselves have failed.
+            traceback.print_exc()
+            _world().Abort(1)
         _session = None
         _residents.clear()
     if failure:

@@ -173,7 +173,7 @@ def with_corrected_optics(particles: Particles, defocus_angstroms: Real, tilts_m
         tilts = columns.numbers(label, 0) + changes
         if label in table:
             table[label] = tilts
-        else:
+        if optics:
             groups, count = columns.optics_rows, len(next(iter(optics.values())))
             members, before = np.bincount(groups, minlength=count), optics.get(label, np.zeros(count)).astype(float)
             optics[label] = np.where(members, np.bincount(groups, tilts, count) / np.maximum(members, 1), before)

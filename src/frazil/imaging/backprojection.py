@@ -21,6 +21,8 @@ from frazil.imaging.trilinear import BLOCK, in_plane, locate, rows_of_cell, scal
 from frazil.imaging.waves import centred
 
 _WEIGHT = 2
+# Some radii lie just between two shells, and a GPU's square root may round them the other way.
+_HALF = f32(0.501)
 _STRIDE, _AHEAD = 2, 24
 _CELL_DIAGONAL = math.sqrt(3)
 
@@ -63,7 +65,7 @@ def _shell_weights(sums: Real, oversampling: f32, first: int, stop: int, totals:
         for row in samples(sums.shape[1] - 1):
             offset = (section - middle_z) * (section - middle_z) + (row - middle_y) * (row - middle_y)
             for column in range(sums.shape[2]):
-                shell = int(math.sqrt(f32(offset + column * column)) / oversampling + f32(0.5))
+                shell = int(math.sqrt(f32(offset + column * column)) / oversampling + _HALF)
                 if shell >= shells:
                     break
                 accumulate(totals[section, 0], shell, sums[section, row, column, _WEIGHT])
@@ -80,7 +82,7 @@ def _divide(
         section, row = line // spectrum.shape[1], line % spectrum.shape[1]
         offset = (section - middle_z) * (section - middle_z) + (row - middle_y) * (row - middle_y)
         for column in samples(sums.shape[4]):
-            shell = int(math.sqrt(f32(offset + column * column)) / oversampling + f32(0.5))
+            shell = int(math.sqrt(f32(offset + column * column)) / oversampling + _HALF)
             if shell >= len(precisions):
                 break
             re, im, weight = f32(0), f32(0), precisions[shell]

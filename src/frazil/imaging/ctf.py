@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32 as f32
 
 from frazil.compute.jit import per_sample, portable, samples, tasks
-from frazil.data import Ctf, Real
+from frazil.data import Ctf, Flags, Real
 from frazil.imaging.aberrations import wavelength_angstroms
 from frazil.imaging.plane import Plane
 from frazil.imaging.waves import sin_turns
@@ -36,7 +36,11 @@ def ctf_terms(ctf: Ctf | None, count: int, box_angstroms: float) -> Real:
     return terms
 
 
-def refocused(terms: Real, angstroms: Real) -> Real:
+def has_defocus(terms: Real) -> Flags:
+    return terms[:, _PER_DEFOCUS] != 0
+
+
+def refocused(terms: Real, angstroms: Real | float) -> Real:
     changed = terms.copy()
     changed[:, [_XX, _YY]] += (terms[:, _PER_DEFOCUS] * angstroms)[:, None]
     return changed

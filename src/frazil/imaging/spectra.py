@@ -8,9 +8,9 @@ import numpy as np
 
 from frazil.compute import device, ranks
 from frazil.compute.passes import visit
-from frazil.data import Complex, Index, Real
+from frazil.data import Complex, Flags, Index, Real
 from frazil.imaging.corrections import Corrections
-from frazil.imaging.ctf import refocused
+from frazil.imaging.ctf import has_defocus, refocused
 from frazil.imaging.instrument import Instrument
 from frazil.imaging.observations import Observations, observe, whitening
 from frazil.imaging.plane import Plane
@@ -62,11 +62,14 @@ class Spectra(ranks.Resident):
             label, batches, lambda batch: self.fetch(batch.rows, last_shell), work, self.allowance.batches_at_once
         )
 
+    def free_defocus(self, rows: Index) -> Flags:
+        """Images that were multiplied by a CTF, or by its sign, have its defocus built in. Some have no CTF."""
+        plain = np.array([instrument.ctf_state == "plain" for instrument in self.instruments])
+        return plain[self.instrument_index[rows]] & has_defocus(self.ctf_terms[rows])
+
     def ctf(self, rows: Index, plane: Plane, more_defocus_angstroms: Real | float = 0.0) -> Real:
         kinds = self.instrument_index[rows]
-        # Images that were multiplied by a CTF, or by its sign, have its defocus built in.
-        plain = np.array([instrument.ctf_state == "plain" for instrument in self.instruments])[kinds]
-        terms = device.put(refocused(self.ctf_terms[rows], more_defocus_angstroms * plain))
+        terms = device.put(refocused(self.ctf_terms[rows], more_defocus_angstroms))
         if (kinds == kinds[0]).all():
             return self.instruments[kinds[0]].transfer(terms, plane)
         ctf = device.empty((len(rows), len(plane)), np.float32)

@@ -47,6 +47,9 @@ class Loaded:
         last_shell = job.checkpoints.settle(self.allowance.last_shell)
         if last_shell > self.allowance.last_shell:
             raise InputError(f"The job in {job.folder} began with more memory. Give it that again with --memory.")
+        if last_shell < self.allowance.last_shell:
+            limit = self.usable.box * self.usable.pixel_angstroms / last_shell
+            log.warning("The job began with less memory, so it stops at %.1f Å. For more, use another folder.", limit)
         scratch = self.allowance.scratch or job.folder.absolute()
         return read_spectra(self.usable, replace(self.allowance, last_shell=last_shell, scratch=scratch))
 

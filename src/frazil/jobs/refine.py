@@ -99,22 +99,7 @@ def refine(
             kinds = problem.spectra.instrument_index
             given = with_corrected_optics(given, corrections.defocus_angstroms, corrections.tilts_mrad[kinds])
         save_particles(job, given, found, state.posteriors.best_poses(problem.spectra.box_angstroms))
-        resolution = figures["resolution_angstroms"]
-        if resolution > max(initial_resolution / _REFERENCE_REACH, 2.1 * given.pixel_angstroms):
-            figures["resolution_angstroms"] = resolution = max(resolution, initial_resolution)
-            figures[DOUBT] = "the halves agree little further than their shared reference"
-            log.warning("The halves agree little further than the reference that both began with. The map may echo it.")
-        verdict = resolution_verdict(resolution, given.pixel_angstroms)
-        if state.posteriors.best["weight"].mean() < VAGUE_WEIGHT:
-            cautious = problem.spectra.box_angstroms / crossing(state.model.signal_shares[0], 0.5)
-            figures["resolution_angstroms"] = max(resolution, cautious)
-            figures[DOUBT] = "many particles fit several poses equally well"
-            verdict = f"Resolution {figures['resolution_angstroms']:.2f} Å (FSC 0.5)."
-            log.warning(
-                "Many particles fit several poses about equally well. Unless the molecule has more symmetry than was "
-                "given, the map is an average over them, on which the halves agree all the same. So the resolution is "
-                "taken at FSC 0.5."
-            )
+        verdict = _claim(state, initial_resolution, figures)
         if not findings["rounds"]:
             figures[DOUBT] = "the images do not match the reference"
         else:
@@ -122,6 +107,29 @@ def refine(
             verdict += _what_else_was_fitted(findings)
             pictures.append(resolution_by_round([entry["resolution_angstroms"] for entry in findings["rounds"]]))
         return job.finish(verdict, figures | findings, pictures)
+
+
+def _claim(state: State, initial_resolution: float, figures: dict[str, Any]) -> str:
+    """The verdict. Where the halves' agreement promises too much, the `figures` get a lower claim and the reason."""
+    spectra, resolution = state.problem.spectra, figures["resolution_angstroms"]
+    if vague := state.posteriors.best["weight"].mean() < VAGUE_WEIGHT:
+        resolution = max(resolution, spectra.box_angstroms / crossing(state.model.signal_shares[0], 0.5))
+        figures[DOUBT] = "many particles fit several poses equally well"
+        log.warning(
+            "Many particles fit several poses about equally well. Unless the molecule has more symmetry than was "
+            "given, the map is an average over them, on which the halves agree all the same. So the resolution is "
+            "taken at FSC 0.5."
+        )
+    if resolution > max(initial_resolution / _REFERENCE_REACH, 2.1 * spectra.pixel_angstroms):
+        resolution = max(resolution, initial_resolution)
+        figures[DOUBT] = "the halves agree little further than their shared reference"
+        log.warning("The halves agree little further than the reference that both began with. The map may echo it.")
+    figures["resolution_angstroms"] = resolution
+    return (
+        f"Resolution {resolution:.2f} Å (FSC 0.5)."
+        if vague
+        else resolution_verdict(resolution, spectra.pixel_angstroms)
+    )
 
 
 def _converge(state: State, global_search: bool, rounds: Rounds) -> dict[str, Any]:

@@ -62,17 +62,17 @@ def _bytes_of(memory: str | float) -> int:
     return int(float(match[1]) * 1024 ** (1 + "KMGT".index(match[2] or "G")))
 
 
-def _find_gpu(choice: str, place: int, neighbours: int) -> tuple[device.Gpu | None, str | None, int]:
-    """For one of several ranks on a node: its GPU or what is wrong, and how many ranks share it."""
+def _find_gpu(choice: str, place: int, neighbours: int) -> tuple[device.Gpu | None, str | None]:
+    """For one of several ranks on a node: its GPU, or what is wrong."""
     visible = [] if choice == "cpu" else gpus.visible_gpus()
     if not visible and choice != "cuda":
-        return None, None, 1
+        return None, None
     found = gpus.open_gpu(visible[place % len(visible)] if visible and neighbours > 1 else None)
     if not isinstance(found, str):
-        return found, None, -(-neighbours // max(len(visible), 1))
+        return found, None
     if choice == "cuda":
         raise InputError(f"--device cuda cannot be used: {found}. With --device cpu the job runs without it.")
-    return None, found, 1
+    return None, found
 
 
 @ranks.on_every_rank
@@ -85,10 +85,16 @@ def _enter(threads: int | None, memory_bytes: int | None, choice: str, scratch: 
     on_node = [number for number, (other, _) in enumerate(everyone) if other == host]
     rivals = sum(bool(everyone[number][1] & cores) for number in on_node)
     stack.enter_context(using_threads(threads or max(machine.core_limit() // rivals, 1)))
-    gpu, trouble, sharing = _find_gpu(choice, on_node.index(ranks.rank()), len(on_node))
+    gpu, trouble = _find_gpu(choice, on_node.index(ranks.rank()), len(on_node))
+    card = host, gpu and gpu.bus_address
+    sharing = ranks.exchanged(card).count(card)
     stack.enter_context(device.using_gpu(gpu))
     default_bytes = int(_DEFAULT_SHARE_OF_MEMORY * machine.byte_limit() / len(on_node))
     gpu_bytes = gpu and int(_DEFAULT_SHARE_OF_MEMORY * gpu.free_bytes() / sharing)
+    if gpu and sharing > -(-len(on_node) // max(len(gpus.visible_gpus()), 1)):
+        trouble = f"{sharing} ranks on {host} use one GPU of several, since CUDA was started before frazil could choose"
+    elif trouble:
+        trouble = f"There is a GPU, but the job runs on the CPU: {trouble}"
     return ranks.gathered((core_count(), memory_bytes or default_bytes, gpu_bytes, gpu.name if gpu else "cpu", trouble))
 
 
@@ -118,7 +124,7 @@ def using(options: Mapping[str, Any] | None) -> Iterator[None]:
     try:
         counts, budgets, gpu_budgets, names, troubles = zip(*_enter(*request), strict=True)
         for trouble in sorted(set(troubles) - {None}):
-            log.warning("There is a GPU, but the job runs on the CPU: %s.", trouble)
+            log.warning("%s.", trouble)
         gpu_bytes = min(filter(None, gpu_budgets), default=None)
         token = room.set(Room(max(counts), min(budgets), gpu_bytes, ", ".join(sorted(set(names))), request[3]))
         try:

@@ -11,7 +11,7 @@ from frazil.data import InputError
 from frazil.formats.collection import Entry, read_collection
 from frazil.formats.scorer import write_scorer
 from frazil.jobs.folder import running
-from frazil.jobs.options import FilePath, Out, Overwrite, Seed, require
+from frazil.jobs.options import FilePath, OnProgress, Out, Overwrite, Seed, require
 from frazil.jobs.results import Result
 from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
 from frazil.report.segments import method_comparison
@@ -36,6 +36,7 @@ def train_segmenter(
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    progress: OnProgress = None,
 ) -> Result:
     """Train the scorer of `segment` on atomic models, or on maps with models.
 
