@@ -13,6 +13,7 @@ from frazil.bayes.local_prior import with_local_prior
 from frazil.compute import device
 from frazil.compute.cuda import gpu_kernel
 from frazil.compute.jit import PORTABLE_KERNELS
+from frazil.compute.threads import using_threads
 from frazil.imaging.bundles import BundleSums, bundle_slices, bundled
 from frazil.imaging.observations import Observations
 from frazil.imaging.plane import full_plane
@@ -69,6 +70,6 @@ def use_every_kernel():
 
 if __name__ == "__main__":
     assert config.ENABLE_CUDASIM
-    with device.using_gpu(gpu := SimulatedGpu()):
+    with device.using_gpu(gpu := SimulatedGpu()), using_threads(1):  # The simulator runs one kernel at a time.
         use_every_kernel()
     assert set(gpu.launched) == set(PORTABLE_KERNELS), set(PORTABLE_KERNELS) - set(gpu.launched)

@@ -116,11 +116,14 @@ def test_2d_averages_are_centred_and_follow_from_the_written_poses(picks, sorted
     centres = [ndimage.center_of_mass(np.maximum(image - 0.15 * image.max(), 0)) for image in averages]
     assert np.abs(np.array(centres) - BOX // 2).max() < 1
     assert not rows[["rlnAngleRot", "rlnAngleTilt"]].to_numpy().any()
-    images, members, total = mrcfile.read(picks.with_suffix(".mrcs")), rows[rows["rlnClassNumber"] == 2], 0
+    sharp = next(entry["number"] for entry in sorted_2d.summary["class_table"] if entry["quality"] > 0.8)
+    images, members, total = mrcfile.read(picks.with_suffix(".mrcs")), rows[rows["rlnClassNumber"] == sharp], 0
     for (row, particle), turn in zip(members.iterrows(), rotations_of(members).as_matrix(), strict=True):
         to_image, origin = turn[:2, :2].T[::-1, ::-1], particle[ORIGINS[::-1]].to_numpy(float) / PIXEL
         total += ndimage.affine_transform(images[row], to_image, BOX // 2 - origin - to_image @ np.full(2, BOX // 2))
-    fine = [image - ndimage.gaussian_filter(image, 3) for image in (ndimage.gaussian_filter(total, 1), averages[1])]
+    fine = [
+        image - ndimage.gaussian_filter(image, 3) for image in (ndimage.gaussian_filter(total, 1), averages[sharp - 1])
+    ]
     assert correlation(*fine) > 0.6
 
 
@@ -201,4 +204,5 @@ def test_particles_of_a_dropped_3d_class_keep_their_poses(simulated, rng):
 def test_a_minority_of_another_molecule_gets_a_class(truth, tmp_path):
     star = simulate_states(tmp_path, [specimen(), specimen(seed=3)], n=1000, snr=0.2, shares=[85, 15])
     counts = crosstab(frazil.classify3d(star, ref=truth, k=2, out=tmp_path / "job"), star)
-    assert (np.diag(counts) / counts.sum(axis=0)).min() > 0.9
+    # Over seeds, 84% to 94% of the minority are found.
+    assert (np.diag(counts) / counts.sum(axis=0) > [0.99, 0.8]).all()
