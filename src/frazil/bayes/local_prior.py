@@ -21,7 +21,7 @@ _BAND_RATIO = 1.35
 _WINDOW_WAVELENGTHS = 1.0
 _CLEAN_FSC = 0.95
 _POOLED_SHARE = 0.1  # Of a shell's radius.
-_THRESHOLDS = (0.0, 3.0)
+_THRESHOLDS = (0.0, 3.0, 8.0)
 _RIDGE = 1e-3
 
 

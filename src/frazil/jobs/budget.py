@@ -67,7 +67,7 @@ class _Demand:
         if kind == "half maps":
             final = math.prod(Grid.of(size, max(oversampling, HALF_MAP_OVERSAMPLING)).shape)
             return 32 * final + max(
-                16 * voxels + 10 * real, (18 * final + 6 * real) * at_once + 8 * real, (20 + 10 * at_once) * real
+                16 * voxels + 10 * real, (18 * final + 6 * real) * at_once + 8 * real, (23 + 12 * at_once) * real
             )
         if kind == "components":
             bundles = 1 + math.ceil((maps + 2) / LANES) + math.ceil((maps + 6) / LANES)
