@@ -1,8 +1,8 @@
 """Refinement out of core, on more particles, on two ranks, and in a large box.
 
-    python benchmarks/real_sizes.py [out-of-core] [particles] [ranks] [large-box]
+    python benchmarks/real_sizes.py [out-of-core] [particles] [ranks] [faint-ranks] [large-box]
 
-It needs 10 GB in the temporary folder, and a quiet machine.
+It needs 20 GB in the temporary folder, and a quiet machine.
 """
 
 import os
@@ -14,7 +14,7 @@ import mrcfile
 import numpy as np
 from measuring import PROGRAMS, command, figures, made_up
 
-BOX, MANY, FEW = 128, 50_000, 5000
+BOX, FEW, MANY, MOST = 128, 5000, 50_000, 72_000
 
 
 def refine(data, out, *options, launcher=()):
@@ -31,32 +31,39 @@ def compare(first, second):
     print(f"  {second['wall_seconds'] / first['wall_seconds']:.2f} times the time; the maps correlate at {alike:.6f}")
 
 
+def on_two_ranks(data, folder):
+    one_core = "taskset", "-c", min(os.sched_getaffinity(0))
+    two = refine(data, folder / "two ranks", "--threads", 1, launcher=(PROGRAMS / "mpiexec", "-n", 2))
+    compare(two, one := refine(data, folder / "one thread", "--threads", 1, launcher=one_core))
+    print(f"  {two['bytes_sent_per_rank'] / len(two['rounds']) / 1e6:.0f} MB a round for each rank")
+    print("  stages on one thread:", one["stage_seconds"], "\n  on the first of two ranks:", two["stage_seconds"])
+
+
 def main(parts):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        refine(few := made_up(folder / "few", BOX, FEW), folder / "compiling")
-        many = made_up(folder / "many", BOX, MANY) if set(parts) - {"large-box"} else None
+        refine(made_up(folder / "tiny", 48, 500), folder / "compiling")
+        many = made_up(folder / "many", BOX, MANY) if {"particles", "ranks"} & set(parts) else None
         if "particles" in parts:
-            refine(few, folder / "few particles")
-        if {"particles", "out-of-core"} & set(parts):
-            in_memory = refine(many, folder / "many particles")
+            refine(made_up(folder / "few", BOX, FEW), folder / "few particles")
+            refine(many, folder / "many particles")
         if "out-of-core" in parts:
-            budget = many[0].with_suffix(".mrcs").stat().st_size / 4 / 2**30
-            compare(in_memory, refine(many, folder / f"budget of {budget:.2f} GiB", "--memory", budget))
+            most = made_up(folder / "most", BOX, MOST)
+            budget = most[0].with_suffix(".mrcs").stat().st_size / 4 / 2**30
+            streamed = refine(most, folder / f"budget of {budget:.2f} GiB", "--memory", budget)
+            compare(refine(most, folder / "in memory"), streamed)
         if "ranks" in parts:
-            one_core = "taskset", "-c", min(os.sched_getaffinity(0))
-            two = refine(many, folder / "two ranks", "--threads", 1, launcher=(PROGRAMS / "mpiexec", "-n", 2))
-            compare(two, one := refine(many, folder / "one thread", "--threads", 1, launcher=one_core))
-            print(f"  {two['bytes_sent_per_rank'] / len(two['rounds']) / 1e6:.0f} MB a round for each rank")
-            print(
-                "  stages on one thread:", one["stage_seconds"], "\n  on the first of two ranks:", two["stage_seconds"]
-            )
+            on_two_ranks(many, folder)
+        if "faint-ranks" in parts:
+            on_two_ranks(made_up(folder / "faint", 64, 100_000, snr=0.012), folder)
         if "large-box" in parts:
             print(
                 "  stages:",
-                refine(made_up(folder / "large", 256, 20_000), folder / "box 256", "--memory", "8G")["stage_seconds"],
+                refine(made_up(folder / "large", 256, 20_000, snr=0.15), folder / "box 256", "--memory", "8G")[
+                    "stage_seconds"
+                ],
             )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["particles", "out-of-core", "ranks", "large-box"])
+    main(sys.argv[1:] or ["particles", "out-of-core", "ranks", "faint-ranks", "large-box"])
