@@ -6,15 +6,12 @@ Kernels and the machine's own rates are measured on one core. Run it on a quiet 
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
-import time
 import timeit
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from measuring import command
 
 import frazil
 from frazil.bayes.bank import Bank
@@ -59,7 +56,8 @@ def kernels(values, rng):
     coarse, shifts = plane.up_to(16), shift_lattice(0.025, 0.051)
     bank = Bank(projector, orientations(0.14, point_group("C1"), False, rng), shifts, coarse, np.ones(17))
     chosen = np.tile(np.arange(len(shifts)), (20, 1))
-    seconds = fastest(lambda: bank.scores(images, slice(20), chosen, np.zeros(chosen.shape, np.float32)))
+    priors = np.zeros(chosen.shape, np.float32), np.zeros(len(bank.poses), np.float32)
+    seconds = fastest(lambda: bank.scores(images, slice(20), chosen, *priors))
     seconds /= chosen.size * 4 * len(bank.poses)
     rates = f"{2 * bank.rank / seconds / 1e9:.0f} GFLOP/s done, {4 * len(coarse) / seconds / 1e9:.0f} as a plain GEMM"
     print(f"{'global search':>32}: {seconds * 1e9:5.1f} ns a pose, {rates}")
@@ -70,11 +68,9 @@ def stages(values, pixel, count, folder):
     star = frazil.simulate(truth, n=count, snr=0.04 * (80 / len(values)) ** 2, out=folder / "images") / "particles.star"
     frazil.refine(star, ref=truth, sym="C3", out=folder / "warm-up")
     summary = frazil.refine(star, ref=truth, sym="C3", out=folder / "function").summary
-    started = time.perf_counter()
-    command = [Path(sys.executable).with_name("frazil"), "refine", star, "--ref", truth, "--sym", "C3"]
-    subprocess.run([*command, "-o", folder / "command"], check=True, capture_output=True)
+    seconds = command("refine", star, "--ref", truth, "--sym", "C3", out=folder / "command")["wall_seconds"]
     print(f"refine, {count} particles, box {len(values)}, {threads.core_count()} cores: {summary['verdict']}")
-    print(f"{summary['seconds']:.1f} s as a function, {time.perf_counter() - started:.1f} s as a command")
+    print(f"{summary['seconds']:.1f} s as a function, {seconds:.1f} s as a command")
     for name, seconds in sorted(summary["stage_seconds"].items(), key=lambda item: -item[1]):
         print(f"{name:>32}: {seconds:5.2f} s")
 
@@ -88,9 +84,8 @@ def main():
     values = density_of(helix_bundles(point_group("C3"), rng), np.zeros(3), options.box, pixel, 200)
     with tempfile.TemporaryDirectory() as folder:
         stages(values, pixel, options.n, Path(folder))
-    with threadpool_limits(1):
-        # Work that is started inside a task stays on that task's thread.
-        threads.parallel_map(lambda first: first and kernels(values, rng), [True, False])
+    with threads.using_threads(1):
+        kernels(values, rng)
 
 
 if __name__ == "__main__":

@@ -5,18 +5,15 @@ uv run python benchmarks/variability_scale.py [PARTICLES]
 100,000 particles, the default, need 7 GB in the temporary folder.
 """
 
-import json
 import multiprocessing
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import blob_phantoms
 import numpy as np
 import starfile
+from measuring import command, figures
 
 BOX, STATES, SNR = 128, 11, 0.05
 
@@ -27,19 +24,13 @@ def main(count: int) -> None:
         # In a process of its own, because a child's peak memory starts from its parent's.
         with multiprocessing.Pool(1) as pool:
             star = pool.apply(blob_phantoms.particles, (blob_phantoms.states(STATES, BOX), count, SNR, folder))
-        command = [Path(sys.executable).with_name("frazil"), "variability", star, "--components", str(STATES - 1)]
-        started = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen([*command, "-o", folder / "found"]).pid, 0)
-        seconds = time.perf_counter() - started
-        if status:
-            sys.exit("frazil failed")
-        summary = json.loads((folder / "found" / "summary.json").read_text())
+        summary = command("variability", star, "--components", STATES - 1, out=folder / "found")
         truth, found = (
             starfile.read(path)["particles"]["rlnClassNumber"] for path in (star, folder / "found" / "particles.star")
         )
     right = sum(np.bincount(truth[found == number]).max() for number in set(found)) / count
     print(f"{count} particles, rank {summary['rank']}, {summary['passes']} passes, {right:.1%} in the right class")
-    print(f"{seconds:.0f} s wall, {usage.ru_utime + usage.ru_stime:.0f} s CPU, {usage.ru_maxrss / 2**20:.2f} GiB")
+    print(figures(summary))
     print("Stages:", summary["stage_seconds"])
     print("Eigenvolumes to", np.round(summary["eigenvolume_resolutions_angstroms"], 1), "Å")
 
