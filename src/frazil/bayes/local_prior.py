@@ -10,9 +10,9 @@ from functools import reduce
 import numpy as np
 from numpy import float32 as f32
 
+from frazil.bayes.halves import for_both
 from frazil.compute.device import to_host
 from frazil.compute.jit import accumulate, portable, samples, tasks
-from frazil.compute.threads import parallel_map
 from frazil.data import Complex, Flags, Real
 from frazil.maps import fourier
 from frazil.maps.resample import blur
@@ -101,10 +101,10 @@ def with_local_prior(
         _shell_products(spectra, totals)
         return spectra[:-1], to_host(totals).sum(axis=0, dtype=float).reshape(-1, len(spectra), len(spectra))
 
-    proposals = parallel_map(propose, range(2))
+    proposals = for_both(propose, len(sphere))
     strengths = _strengths(proposals[0][1] + proposals[1][1], weights[: len(curve)]) * ~shared
 
     def improve(half: int) -> Real:
         return maps[half] + fourier.inverse(reduce(np.add, map(fourier.filtered, proposals[half][0], strengths)))
 
-    return parallel_map(improve, range(2))
+    return for_both(improve, len(sphere))
