@@ -116,15 +116,16 @@ def test_2d_averages_are_centred_and_follow_from_the_written_poses(picks, sorted
     centres = [ndimage.center_of_mass(np.maximum(image - 0.15 * image.max(), 0)) for image in averages]
     assert np.abs(np.array(centres) - BOX // 2).max() < 1
     assert not rows[["rlnAngleRot", "rlnAngleTilt"]].to_numpy().any()
-    sharp = next(entry["number"] for entry in sorted_2d.summary["class_table"] if entry["quality"] > 0.8)
-    images, members, total = mrcfile.read(picks.with_suffix(".mrcs")), rows[rows["rlnClassNumber"] == sharp], 0
-    for (row, particle), turn in zip(members.iterrows(), rotations_of(members).as_matrix(), strict=True):
-        to_image, origin = turn[:2, :2].T[::-1, ::-1], particle[ORIGINS[::-1]].to_numpy(float) / PIXEL
-        total += ndimage.affine_transform(images[row], to_image, BOX // 2 - origin - to_image @ np.full(2, BOX // 2))
-    fine = [
-        image - ndimage.gaussian_filter(image, 3) for image in (ndimage.gaussian_filter(total, 1), averages[sharp - 1])
-    ]
-    assert correlation(*fine) > 0.6
+    images, correlations = mrcfile.read(picks.with_suffix(".mrcs")), []
+    for number, members in rows.groupby("rlnClassNumber"):
+        total = 0
+        for (row, particle), turn in zip(members.iterrows(), rotations_of(members).as_matrix(), strict=True):
+            matrix, origin = turn[:2, :2].T[::-1, ::-1], particle[ORIGINS[::-1]].to_numpy(float) / PIXEL
+            total += ndimage.affine_transform(images[row], matrix, BOX // 2 - origin - matrix @ np.full(2, BOX // 2))
+        both = ndimage.gaussian_filter(total, 1), averages[number - 1]
+        correlations.append(correlation(*(image - ndimage.gaussian_filter(image, 3) for image in both)))
+    # The sums still have their CTF. Turns or shifts of the wrong sign give 0.15 and 0.34.
+    assert np.median(correlations) > 0.47
 
 
 def test_selection_by_quality_keeps_the_particles_and_every_column(truth, picks, sorted_2d, tmp_path):
