@@ -28,10 +28,12 @@ _MOST_IMAGES_PER_BATCH = 96
 
 @dataclass
 class _Terms:
-    """What one batch adds to the statistics, beside its images."""
+    """What one batch adds to the statistics, beside its images. `seen`, `cross` and `power` are (images, shells)."""
 
     groups: Index
     seen: Real
+    cross: Real
+    power: Real
     found: Found
     contrast: Real | float = 0.0
     ctf: tuple[Index, Real, Index, Real] | None = None
@@ -64,8 +66,8 @@ class Statistics:
         weights = poses["weight"].astype(float)
         fit_nats = found.cross - found.power / 2 - found.own_fit_nats
         np.add.at(self.seen, groups, terms.seen.astype(float))
-        np.add.at(self.cross, groups, found.mean(found.cross))
-        np.add.at(self.power, groups, found.mean(found.power))
+        np.add.at(self.cross, groups, terms.cross)
+        np.add.at(self.power, groups, terms.power)
         np.add.at(self.class_fit_nats, poses["class_index"], weights[:, None] * fit_nats)
         self.squared_shifts[:] += weights @ (poses["shift"] ** 2 + found.variances[:, 3:])
         self.contrast[:] += terms.contrast
@@ -132,10 +134,10 @@ def _sum_statistics(
             aligners[half].prepare_search(np.random.default_rng([seed, half]))
     statistics = Statistics.empty(problem, model, step)
 
-    def weigh(batch: _Batch, images: Observations, found: Found) -> tuple[Real, Real]:
+    def weigh(batch: _Batch, images: Observations, terms: _Terms) -> tuple[Real, Real]:
         """Give the images their contrasts. Returns the probabilities of their being particles, and the prior's sums."""
         outline = problem.shell_of_cycles(OUTLINE_CYCLES)
-        contrast, belonging, sums = model.contrast.judge(found.mean(found.cross), found.mean(found.power), outline)
+        contrast, belonging, sums = model.contrast.judge(terms.cross, terms.power, outline)
         own.contrast[batch.places], own.outlier_probability[batch.places] = contrast, 1 - belonging
         images.transfer[:] *= device.put(contrast[:, None].astype(np.float32))
         return belonging, sums
@@ -146,10 +148,11 @@ def _sum_statistics(
             return (batch.half, images, known), None
         aligner, dice = aligners[batch.half], Dice(seed, batch.rows)
         found = (aligner.search if batch.search else aligner.refine)(images, known, dice)
-        terms = _Terms(spectra.groups[batch.rows], images.plane.up_to(model.last_shell).power(images.spectra), found)
+        seen = images.plane.up_to(model.last_shell).power(images.spectra)
+        terms = _Terms(spectra.groups[batch.rows], seen, found.mean(found.cross), found.mean(found.power), found)
         belonging = np.ones(len(batch))
         if problem.power_factor is None:
-            belonging, terms.contrast = weigh(batch, images, found)
+            belonging, terms.contrast = weigh(batch, images, terms)
         if step.fit_ctf:
             best = found.poses[found.firsts]
             best["weight"] *= belonging

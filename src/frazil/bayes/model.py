@@ -8,7 +8,7 @@ import numpy as np
 from frazil.bayes.contrast import ContrastPrior
 from frazil.data import Flags, Index, Real
 from frazil.imaging.corrections import Corrections
-from frazil.imaging.grid import Grid, fast_even_size, oversampling_for
+from frazil.imaging.grid import Grid, oversampling_for, size_holding
 from frazil.imaging.observations import Observations
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.store import Pending
@@ -52,8 +52,7 @@ class Problem:
         return min(math.ceil(cycles / self.diameter_boxes), self.nyquist_shell)
 
     def grid_size(self, last_shell: int) -> int:
-        """The fewest voxels that hold a shell, with room for the blur that masking causes."""
-        return min(fast_even_size(max(2 * last_shell + 4, _SMALLEST_GRID)), self.spectra.plane.box)
+        return size_holding(last_shell, self.spectra.plane.box, _SMALLEST_GRID)
 
     @property
     def oversampling(self) -> float:

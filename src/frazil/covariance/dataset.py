@@ -10,7 +10,7 @@ import numpy as np
 from frazil.compute import device, ranks
 from frazil.compute.threads import runs
 from frazil.data import Flags, Index, Poses, Real
-from frazil.imaging.grid import fast_even_size, oversampling_for
+from frazil.imaging.grid import oversampling_for, size_holding
 from frazil.imaging.observations import Observations
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.store import Pending
@@ -67,8 +67,7 @@ class Dataset:
         return oversampling_for(self.diameter_boxes)
 
     def voxels_for(self, last_shell: int) -> int:
-        """A grid size with a little room past a shell."""
-        return min(self.spectra.plane.box, fast_even_size(2 * last_shell + 4))
+        return size_holding(last_shell, self.spectra.plane.box)
 
     def particles_of(self, copies: Index) -> Index:
         return copies // len(self.symmetry)

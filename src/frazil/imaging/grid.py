@@ -20,6 +20,11 @@ def fast_even_size(at_least: float) -> int:
     return 2 * fft.next_fast_len(math.ceil(at_least / 2), real=True)
 
 
+def size_holding(last_shell: int, box: int, at_least: int = 0) -> int:
+    """The fewest voxels that hold a shell, with room for the blur that masking causes."""
+    return min(fast_even_size(max(2 * last_shell + 4, at_least)), box)
+
+
 def oversampling_for(diameter_boxes: float) -> float:
     """Interpolation needs a grid twice as wide as the particle, whatever the box."""
     return max(2 * diameter_boxes, 1.25)

@@ -15,7 +15,7 @@ from frazil.compute import device, machine
 from frazil.compute.lanes import LANES
 from frazil.compute.passes import BATCHES_PER_SUM
 from frazil.data import InputError, Particles
-from frazil.imaging.grid import Grid, fast_even_size, oversampling_for
+from frazil.imaging.grid import Grid, oversampling_for, size_holding
 from frazil.imaging.store import Allowance
 from frazil.jobs.resources import Room, room
 
@@ -59,10 +59,7 @@ class _Demand:
 
     def _grid_bytes(self) -> float:
         kind, maps, flat = self.work.kind, self.work.maps, self.work.kind == "2D classes"
-        size, oversampling = (
-            min(fast_even_size(2 * self.last_shell + 4), self.box),
-            oversampling_for(self.diameter_boxes),
-        )
+        size, oversampling = size_holding(self.last_shell, self.box), oversampling_for(self.diameter_boxes)
         voxels, at_once = math.prod(Grid.of(size, oversampling, flat).shape), min(self.threads, max(maps, 2))
         real, whole = (4 * width ** (2 if flat else 3) for width in (size, self.box))
         if kind == "half maps":

@@ -59,16 +59,9 @@ class Checkpoints:
         publish(draft, path)
         self._next_save = started + (time.monotonic() - started) / _TIME_SHARE
 
-    def settle(self, value: Value) -> Value:
-        """The value that the job's first run had here."""
-        path, saved = self.begin()
-        if saved is None:
-            self.save(path, saved := [value], iterations=0)
-        return saved[0]
-
-    def remember(self, work: Callable[[], Value]) -> Value:
+    def remember(self, work: Callable[[], Value], iterations: int = 1) -> Value:
         """Do a piece of work that changes nothing but the random numbers, unless an earlier run has done it."""
         path, saved = self.begin()
         if saved is None:
-            self.save(path, saved := [work()], iterations=1)
+            self.save(path, saved := [work()], iterations)
         return saved[0]

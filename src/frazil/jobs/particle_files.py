@@ -44,7 +44,7 @@ class Loaded:
 
     def spectra(self, job: Job) -> Spectra:
         """Read the images. A job that resumes goes on with the detail that it began with."""
-        last_shell = job.checkpoints.settle(self.allowance.last_shell)
+        last_shell = job.checkpoints.remember(lambda: self.allowance.last_shell, iterations=0)
         if last_shell > self.allowance.last_shell:
             raise InputError(f"The job in {job.folder} began with more memory. Give it that again with --memory.")
         if last_shell < self.allowance.last_shell:
