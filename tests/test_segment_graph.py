@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from frazil.data import Map
 from frazil.imaging.symmetry import point_group
+from frazil.jobs.segment import load_scorer
 from frazil.maps.fourier import low_pass
 from frazil.segmentation.body import body_of, contoured, gaussian_blur, level_enclosing
 from frazil.segmentation.euler import EulerTerms
@@ -143,7 +144,7 @@ def test_the_count_or_the_user_chooses_a_subgroup():
 @pytest.fixture(scope="module", params=["C1", "D3"])
 def surveyed(request):
     density, level, _ = symmetric_map(request.param)
-    return survey_map(density, level, request.param, Knowledge(12))
+    return survey_map(density, level, request.param, Knowledge(12), load_scorer().tracer)
 
 
 @pytest.fixture(scope="module")

@@ -4,30 +4,65 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from frazil.data import Atoms
-from frazil.data.scorer import weight_shapes
-from frazil.segmentation.autodiff import gradients
+from frazil.data.scorer import tracer_shapes, weight_shapes
+from frazil.jobs.segment import load_scorer
+from frazil.segmentation.autodiff import Value, gradients
 from frazil.segmentation.examples import simulated_map, symmetry_of
 from frazil.segmentation.fitting import Course, Exercise, first_weights, fit_network, fit_rows
+from frazil.segmentation.lattice import SCENE_FEATURES, Scene, lattice_on
 from frazil.segmentation.lessons import lesson_of, togetherness
-from frazil.segmentation.network import Rows, forward, predict
+from frazil.segmentation.network import Rows, forward, inputs, predict
+from frazil.segmentation.tracer import traced
+from frazil.segmentation.tracing_lessons import tracing_lesson, train_tracer
 
 
-def test_gradients_agree_with_finite_differences():
-    rng = np.random.default_rng(0)
+def contact_network(rng):
     ends = np.array([[0, 1, 2, 3, 0, 2, 4], [1, 2, 3, 4, 2, 2, 0]])
-    rows, slope = Rows(rng.normal(size=(7, 4)), ends, rng.uniform(1, 3, 7)), rng.normal(size=(7, 2))
-    weights = first_weights(weight_shapes(3, 2, 5, 2), rng)
+    rows = Rows(rng.normal(size=(7, 4)), ends, rng.uniform(1, 3, 7))
+    return weight_shapes(3, 2, 5, 2), lambda weights: forward(weights, rows)
+
+
+def ragged_scene(rng, size):
+    field = rng.normal(size=(size, size + 1, size + 2)).astype(np.float16)
+    return Scene.around(field, np.argwhere(rng.random(field.shape) < 0.8), np.ones(4))
+
+
+def tracer_network(rng):
+    lattice = lattice_on(ragged_scene(rng, 6), 1, rng)
+    features = np.pad(lattice.features, ((0, 0), (0, 1))).astype(float) / 4
+    return tracer_shapes(SCENE_FEATURES, 4, 3), lambda weights: traced(weights, features, lattice.neighbours)
+
+
+@pytest.mark.parametrize("network", [contact_network, tracer_network])
+def test_gradients_agree_with_finite_differences(network):
+    shapes, run = network(rng := np.random.default_rng(0))
+    weights = first_weights(shapes, rng)
     for value in weights.values():
         value.array = rng.normal(0, 0.5, value.array.shape)
-    for name, gradient in gradients(forward(weights, rows), slope, weights).items():
-        start, step, losses = weights[name].array, 1e-6 * rng.normal(size=gradient.shape), []
+    slope = rng.normal(size=run(weights).array.shape)
+    for name, gradient in gradients(run(weights), slope, weights).items():
+        start, step, losses = weights[name].array, 1e-7 * rng.normal(size=gradient.shape), []
         for sign in (1, -1, 0):
             weights[name].array = start + sign * step
-            losses.append(np.sum(forward(weights, rows).array * slope))
+            losses.append(np.sum(run(weights).array * slope))
         assert (losses[0] - losses[1]) / 2 == pytest.approx(np.sum(gradient * step), rel=1e-4, abs=1e-12), name
+
+
+def test_the_four_lattices_hold_each_voxel_once_and_convolve_as_a_grid_does():
+    scene = ragged_scene(rng := np.random.default_rng(0), 12)
+    lattices = [lattice_on(scene, coset, rng) for coset in range(4)]
+    assert sorted(np.concatenate([lattice.points for lattice in lattices])) == list(range(len(scene.voxels)))
+    near = (np.indices((5, 5, 5)) - 2) ** 2
+    for lattice in lattices:
+        values, grid, places = rng.normal(size=len(lattice.points)), np.zeros(scene.field.shape), scene.voxels
+        grid[tuple(places[lattice.points].T)] = values
+        expected = ndimage.correlate(grid, 1.0 * (near.sum(axis=0) <= 4), mode="constant")
+        found = Value(values[:, None]).convolved(lattice.neighbours[0], Value(np.ones((15, 1)))).array
+        np.testing.assert_allclose(found[:, 0], expected[tuple(places[lattice.points].T)], atol=1e-9)
 
 
 def test_a_network_learns_a_known_chance():
@@ -77,9 +112,19 @@ def test_a_simulated_map_keeps_the_symmetry_of_its_model():
 def test_the_contacts_that_chains_cross_join_each_subunit_and_no_two():
     atoms = hairpins()
     known = simulated_map(atoms, 6.0, np.random.default_rng(1))
-    lesson = lesson_of(replace(known, group=replace(symmetry_of(atoms), name="C1")))
+    lesson = lesson_of(replace(known, group=replace(symmetry_of(atoms), name="C1")), load_scorer().tracer)
     graph, crossed = lesson.evidence.graph, np.flatnonzero(lesson.crossings > 0.2)
     assert togetherness(graph, lesson.overlaps)[0][crossed].min() > 0.5
     held = lesson.overlaps_of(graph.joined(crossed))
     assert (held.max(axis=0) > 0.7 * held.sum(axis=0)).all()
     assert len(set(held.argmax(axis=0))) == 3
+
+
+def test_the_tracer_learns_where_a_backbone_runs_in_a_map_that_it_has_not_seen():
+    rng = np.random.default_rng(0)
+    unseen, *seen = (tracing_lesson(simulated_map(hairpins(), 5.0, rng), rng) for _ in range(4))
+    tracer = train_tracer(seen, rng, Course(16, 1, 80, 0.05, 2000, rate=0.03))
+    lattice, weights = lattice_on(unseen.scene, 0, rng), {name: Value(w) for name, w in tracer.weights.items()}
+    answers, known = unseen.answers(lattice)
+    log_odds = traced(weights, inputs(tracer, lattice.features), lattice.neighbours).array.reshape(answers.shape)
+    assert np.corrcoef(1 / (1 + np.exp(-log_odds[known][:, 0])), answers[known][:, 0])[0, 1] > 0.7

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from frazil.data import InputError, Real
-from frazil.data.scorer import Network, Scorer, rounds_in, weight_shapes
+from frazil.data.scorer import Network, Scorer, rounds_in, tracer_shapes, weight_shapes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Raise it whenever a feature changes its meaning or its place."""
 
 
@@ -32,11 +32,16 @@ def _network(archive: Mapping[str, Real], name: str) -> Network:
     return Network(parts.pop("centres"), parts.pop("scales"), parts)
 
 
-def _is_sound(name: str, network: Network, feature_count: int) -> bool:
-    """Only the contact network has two outputs, and only it may pass messages."""
-    weights = network.weights
+def _expected_shapes(name: str, weights: Mapping[str, Real], feature_count: int) -> dict[str, tuple[int, int]]:
+    """Widths and rounds are free, but only the tracer and the contact network may have rounds."""
+    if name == "tracer":
+        return tracer_shapes(feature_count, len(weights["last"]), rounds_in(weights))
     outputs, rounds = (2, rounds_in(weights)) if name == "contact" else (1, 0)
-    shapes = weight_shapes(feature_count, outputs, len(weights.get("output", ())), rounds)
+    return weight_shapes(feature_count, outputs, len(weights.get("output", ())), rounds)
+
+
+def _is_sound(name: str, network: Network, feature_count: int) -> bool:
+    weights, shapes = network.weights, _expected_shapes(name, network.weights, feature_count)
     return bool(
         network.centres.shape == network.scales.shape == (feature_count,)
         and {part: array.shape for part, array in weights.items()} == shapes

@@ -103,7 +103,7 @@ def segment(
         earlier = sorted(file.name for file in job.folder.glob("subunit*") if _SUBUNIT_FILE.fullmatch(file.name))
         job.claim([*_FILES, *earlier], [map, truth, scorer])
 
-        surveyed = survey_map(density, level, symmetry, knowledge)
+        surveyed = survey_map(density, level, symmetry, knowledge, learned.tracer)
         if (cells := len(surveyed.graph) * len(surveyed.group)) < (knowledge.subunits or 0):
             raise InputError(
                 f"{path} has only {cells} distinct regions at the level {level:.4g}, too few for "

@@ -1,8 +1,10 @@
 """`frazil train-segmenter`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,9 +20,12 @@ from frazil.report.segments import method_comparison
 from frazil.segmentation.examples import KnownMap, MapMaker, resolution_at, simulated_map, symmetry_of, varied_map
 from frazil.segmentation.lessons import lesson_of
 from frazil.segmentation.rehearsal import rehearse
+from frazil.segmentation.tracing_lessons import tracing_lesson, train_tracer
 from frazil.segmentation.training import each_with_rng, train
 from frazil.segmentation.truth import subunit_of_atoms
 from frazil.segmentation.validation import summarise, trial
+
+Made = TypeVar("Made")
 
 SCORER = "scorer.npz"
 _MOST_MAPS_PER_MODEL, _MAPS_PER_TEST = 100, 2
@@ -58,23 +63,28 @@ def train_segmenter(
         limits = f"from 1 to {_MOST_MAPS_PER_MODEL}"
         require(1 <= maps_per_model <= _MOST_MAPS_PER_MODEL, "maps-per-model", maps_per_model, limits)
         require(0 < held_out < 1, "held-out", held_out, "between 0 and 1")
-        splitting, simulating, learning, validating, refitting = job.rng.spawn(5)
+        splitting, simulating, learning, validating, refitting, sampling, tracing = job.rng.spawn(7)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         with stage("reading"):
-            makers = _map_makers(taught, maps_per_model)
+            by_model = [_makers_for(entry, maps_per_model, varied=True) for entry in taught]
+            makers = [maker for some in by_model for maker in some]
             spares = _map_makers(unseen, maps_per_model) if refit else []
             tests = _map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)
         job.claim([SCORER], [path for entry in (*taught, *unseen) for path in (entry.model, entry.map)])
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
         remember = job.checkpoints.remember
+        with stage("tracer"):
+            # The tracer sees a map anew in each of its 48 turns and mirrors, so half as many maps will do.
+            fewer = [maker for some in by_model for maker in some[::2]]
+            tracer = remember(lambda: train_tracer(_on_each("chains", tracing_lesson, fewer, sampling), tracing))
         with stage("examples"):
             lessons = remember(
-                lambda: each_with_rng("examples", lambda make, rng: lesson_of(make(rng)), makers + spares, simulating)
+                lambda: _on_each("examples", lambda known, _: lesson_of(known, tracer), makers + spares, simulating)
             )
-        scorer = remember(lambda: rehearse(makers, *train(lessons[: len(makers)], learning), learning))
+        scorer = remember(lambda: rehearse(makers, tracer, *train(lessons[: len(makers)], learning), learning))
         with stage("validation"):
             trials = remember(
-                lambda: each_with_rng("validation", lambda make, rng: trial(make(rng), scorer, rng), tests, validating)
+                lambda: _on_each("validation", lambda known, rng: trial(known, scorer, rng), tests, validating)
             )
         contact, merge = train(lessons, refitting) if refit else (scorer.contact, scorer.merge)
         write_scorer(job.path(SCORER), replace(scorer, contact=contact, merge=merge))
@@ -94,6 +104,12 @@ def train_segmenter(
             "held_out_models": [entry.name for entry in unseen],
         }
         return job.finish(verdict, figures, [method_comparison([one.ious for one in trials])])
+
+
+def _on_each(
+    label: str, work: Callable[[KnownMap, np.random.Generator], Made], makers: list[MapMaker], rng: np.random.Generator
+) -> list[Made]:
+    return each_with_rng(label, lambda make, rng: work(make(rng), rng), makers, rng)
 
 
 def _split(folder: Path, exclude: str, held_out: float, rng: np.random.Generator) -> tuple[list[Entry], list[Entry]]:

@@ -1,15 +1,17 @@
 """Reverse-mode differentiation of the few operations that the networks use, so that each is written only once."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from frazil.compute.jit import kernel
+from frazil.compute.threads import runs
 from frazil.data import Index, Real
 
 _AGES = itertools.count()
+_NEIGHBOURHOODS_AT_ONCE = 192
 
 
 class Value:
@@ -37,6 +39,20 @@ class Value:
         a, b = self.array, other.array
         return Value(a @ b, (self, lambda slope: slope @ b.T), (other, lambda slope: a.T @ slope))
 
+    def convolved(self, neighbours: Index, taps: "Value") -> "Value":
+        """Each row's neighbours side by side, times `taps`. Neighbours are mutual, in reversed order."""
+        array, matrix, count = self.array, taps.array, neighbours.shape[1]
+
+        def back_to_rows(slope: Real) -> Real:
+            mirrored = matrix.reshape(count, array.shape[1], -1)[::-1].transpose(0, 2, 1).reshape(-1, array.shape[1])
+            return np.vstack([rows @ mirrored for _, rows in _neighbourhoods(slope, neighbours)])
+
+        def back_to_taps(slope: Real) -> Real:
+            return sum((slope[run].T @ rows for run, rows in _neighbourhoods(array, neighbours)), 0 * matrix.T).T
+
+        out = np.vstack([rows @ matrix for _, rows in _neighbourhoods(array, neighbours)])
+        return Value(out, (self, back_to_rows), (taps, back_to_taps))
+
     def rectified(self) -> "Value":
         return Value(_rowwise(_gate, self.array, self.array), (self, lambda slope: _rowwise(_gate, slope, self.array)))
 
@@ -44,6 +60,13 @@ class Value:
         """Each row scaled to a mean square of about 1."""
         array = self.array
         return Value(_rowwise(_normalise, array), (self, lambda slope: _rowwise(_normalise_back, array, slope)))
+
+
+def _neighbourhoods(rows: Real, neighbours: Index) -> Iterator[tuple[slice, Real]]:
+    """A few rows at a time, which stay in the cache. The row after the last is 0."""
+    padded = np.pad(rows, ((0, 1), (0, 0)))
+    for run in runs(len(rows), _NEIGHBOURHOODS_AT_ONCE):
+        yield run, padded.take(neighbours[run], axis=0).reshape(run.stop - run.start, -1)
 
 
 def gradients(result: Value, slope: Real, of: dict[str, Value]) -> dict[str, Real]:

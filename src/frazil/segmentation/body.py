@@ -107,12 +107,12 @@ def contoured(values: Real, pixel_angstroms: float, corner_angstroms: Real, voxe
     return Body(np.ascontiguousarray(values[box]), pixel_angstroms, corner, (inside & domain)[box], domain[box].copy())
 
 
-def body_of(density: Map, level: float) -> Body:
+def body_of(density: Map, level: float, finest_angstroms: float = _PIXEL_ANGSTROMS) -> Body:
     """Resampling lowers sharp peaks, so the contour keeps its volume rather than its level."""
     given = density.pixel_angstroms
     above = density.values >= level
     box = bounds(_without_specks(above, given), int(np.ceil(_PADDING_ANGSTROMS / given)))
-    pixel = max(_PIXEL_ANGSTROMS, given * (above[box].size / _MOST_VOXELS) ** (1 / 3))
+    pixel = max(finest_angstroms, given * (above[box].size / _MOST_VOXELS) ** (1 / 3))
     corner = given * np.array([side.start for side in box])
     values = _resampled(density.values, box, pixel / given)
     return contoured(values, pixel, corner, above[box].sum() * (given / pixel) ** 3)

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from frazil.data import Index, Real
+from frazil.data.scorer import Network
 from frazil.segmentation.body import Body
 from frazil.segmentation.cells import cells_of
 from frazil.segmentation.graph import Graph, Tally, Turns, distinct_contacts, means_by
+from frazil.segmentation.lattice import Scene
 from frazil.segmentation.patches import patches, unit_vectors
 from frazil.segmentation.sampling import values_at
 from frazil.segmentation.symmetry import PlacedGroup
+from frazil.segmentation.tracer import traced_contacts
 from frazil.segmentation.watershed import scale_space_groups
 from frazil.segmentation.whitening import whitened
 
@@ -27,10 +30,12 @@ SAME_SUMMIT = slice(FIELD_SUMS.stop, FIELD_SUMS.stop + len(SCALES_ANGSTROMS))
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """The graph of cells, a patch of density for each contact, and a `texture` that describes the whole map."""
+    """The graph of cells; for each contact a patch of density and the tracer's answers about the `links` through it;
+    and a `texture` that describes the whole map."""
 
     graph: Graph
     patches: Real
+    links: Real
     texture: Real
 
 
@@ -47,17 +52,33 @@ class Survey(Evidence):
         return np.append(0, label_of).astype(np.int32)[self.cells]
 
 
-def _fields(body: Body, blurs: list[Real]) -> tuple[Real, Real, Real]:
-    """The map with its bands made equally strong, which shows the saddles best; (domain voxels, FIELDS) of that,
-    the density and its bands, all standardised; and the bands' relative strengths."""
-    raw, (fine, _, medium, _, coarse, *_) = body.contrast, blurs
+@dataclass(frozen=True, eq=False)
+class Sharpened:
+    """The whitened map at each scale; `field`, which has its bands made equally strong and shows the saddles best;
+    (domain voxels, FIELDS) of that, the density and its bands, all standardised; and the bands' strengths."""
+
+    pixel_angstroms: float
+    blurs: list[Real]
+    field: Real
+    samples: Real
+    strengths: Real
+
+    def scene(self, voxels: Index) -> Scene:
+        return Scene.around(self.field, voxels, np.append(self.strengths, self.pixel_angstroms))
+
+
+def sharpened(body: Body) -> Sharpened:
+    white = replace(body, values=whitened(body))
+    blurs = [white.blurred(scale) for scale in SCALES_ANGSTROMS]
+    raw, (fine, _, medium, _, coarse, *_) = white.contrast, blurs
     bands = [raw, raw - fine, fine - medium, medium - coarse, medium, coarse]
     deviations = np.array([band[body.domain].std() for band in bands]) + np.float32(1e-30)
     gains = 1 / np.maximum(deviations, _WEAKEST_BAND * deviations[0])
-    sharp = gains[1] * bands[1] + gains[2] * bands[2] + gains[4] * bands[4]
-    sharp = (sharp - sharp[body.domain].mean()) / (sharp[body.domain].std() + np.float32(1e-30))
-    fields = np.column_stack([band[body.domain] for band in (sharp, *bands)]).astype(float)
-    return sharp, (fields - fields.mean(axis=0)) / np.append(1, deviations), deviations[1:4] / deviations[0]
+    field = gains[1] * bands[1] + gains[2] * bands[2] + gains[4] * bands[4]
+    field = (field - field[body.domain].mean()) / (field[body.domain].std() + np.float32(1e-30))
+    samples = np.column_stack([band[body.domain] for band in (field, *bands)]).astype(float)
+    samples = (samples - samples.mean(axis=0)) / np.append(1, deviations)
+    return Sharpened(body.pixel_angstroms, blurs, field, samples, deviations[1:4] / deviations[0])
 
 
 def _faces(body: Body) -> tuple[Index, Index, Real]:
@@ -88,12 +109,11 @@ def _highest(values: Real, index: Index, count: int) -> Index:
     return rows
 
 
-def survey(body: Body, group: PlacedGroup) -> Survey:
+def survey(body: Body, group: PlacedGroup, tracer: Network, looks: int) -> Survey:
     turns, order, pixel = Turns.of(group.rotations), len(group), body.pixel_angstroms
-    white = replace(body, values=whitened(body))
-    blurs = [white.blurred(scale) for scale in SCALES_ANGSTROMS]
-    sharp, fields, strengths = _fields(white, blurs)
-    region, places = cells_of(body, sharp, group)
+    sharp = sharpened(body)
+    blurs, fields = sharp.blurs, sharp.samples
+    region, places = cells_of(body, sharp.field, group)
     nodes = int(region.max()) // order + 1
     inside, points, ones = body.inside[body.domain], np.argwhere(body.domain), np.ones(len(region))
     first, second, exposed = _faces(body)
@@ -130,6 +150,7 @@ def survey(body: Body, group: PlacedGroup) -> Survey:
 
     cells = np.zeros(body.domain.shape, np.int32)
     cells[body.domain] = region + 1
-    texture = np.array([*strengths, inside.mean(), min(order, 4)])
+    texture = np.array([*sharp.strengths, inside.mean(), min(order, 4)])
     graph = Graph(turns, regions, moments, pairs, contacts)
-    return Survey(graph, patches(sharp, pixel, starts, saddles, stops), texture, body, group, cells)
+    links = traced_contacts(tracer, sharp.scene(points), region, graph, looks).astype(np.float32)
+    return Survey(graph, patches(sharp.field, pixel, starts, saddles, stops), links, texture, body, group, cells)

@@ -22,6 +22,7 @@ _RESOLUTIONS_ANGSTROMS = (3.0, 4.5, 6.0, 8.0, 10.5, 20.0)
 """Each interval gets the same share of the maps."""
 _UNEVEN_CHANCE, _UNEVEN_ANGSTROMS = 0.35, 18.0
 _MASK_CHANCE, _MASK_ANGSTROMS = 0.2, 4.0
+_JITTER_CHANCE, _MOST_JITTER_RESOLUTIONS = 0.35, 0.2
 _PART_CHANCE, _MOST_ATOMS_IN_PART = 0.3, 20_000
 
 
@@ -49,8 +50,17 @@ def _unevenly_blurred(spectrum: Real, reach: Real, width_angstroms: float, rng: 
     return fourier.transform(sharp + (soft - sharp) * np.clip(0.3 + 0.35 * field / field.std(), 0, 1))
 
 
+def _shaken(atoms: Atoms, deviation_angstroms: float, rng: np.random.Generator) -> Atoms:
+    """A real map has false detail inside the molecule, beyond the noise that its solvent shows."""
+    return replace(atoms, positions_angstroms=rng.normal(atoms.positions_angstroms, deviation_angstroms))
+
+
 def simulated_map(
-    atoms: Atoms, resolution_angstroms: float, rng: np.random.Generator, group: PlacedGroup | None = None
+    atoms: Atoms,
+    resolution_angstroms: float,
+    rng: np.random.Generator,
+    group: PlacedGroup | None = None,
+    jitter_angstroms: float = 0.0,
 ) -> KnownMap:
     """In a random orientation, with noise that is about as strong as the signal at the resolution.
 
@@ -64,7 +74,8 @@ def simulated_map(
     pixel = max(resolution_angstroms / rng.uniform(2.5, 4), _FINEST_PIXEL_ANGSTROMS, width / _LARGEST_BOX)
     resolution = max(resolution_angstroms, 1.7 * pixel)
     box = 2 * fft.next_fast_len(int(width / pixel / 2) + 1, real=True)
-    spectrum = fourier.transform(density_of(atoms, np.zeros(3), box, pixel, rng.uniform(0, 8) * resolution**2))
+    shaken = _shaken(atoms, jitter_angstroms, rng) if jitter_angstroms else atoms
+    spectrum = fourier.transform(density_of(shaken, np.zeros(3), box, pixel, rng.uniform(0, 8) * resolution**2))
     frequencies = fourier.radii(spectrum.shape) / np.float32(box * pixel)
     reach = frequencies * np.float32(resolution)
     # Maps differ widely in how much of their lowest frequencies they keep.
@@ -112,4 +123,5 @@ def varied_map(atoms: Atoms, group: PlacedGroup, resolution_angstroms: float, rn
     """Of the whole assembly, or of a part: new outlines, and equal subunits that no symmetry relates."""
     if rng.random() < _PART_CHANCE:
         atoms, group = _some_chains(atoms, rng), replace(group, name="C1")
-    return simulated_map(atoms, resolution_angstroms, rng, group)
+    jitter = rng.uniform(0, _MOST_JITTER_RESOLUTIONS) * (rng.random() < _JITTER_CHANCE)
+    return simulated_map(atoms, resolution_angstroms, rng, group, jitter * resolution_angstroms)

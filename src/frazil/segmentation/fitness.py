@@ -8,12 +8,14 @@ from frazil.data.scorer import Network, Scorer
 from frazil.segmentation.bonds import CONTACT_FEATURES, MERGE_FEATURES, log_bonds
 from frazil.segmentation.evidence import INSIDE, SIZE
 from frazil.segmentation.graph import Graph, Grouping, Tally
+from frazil.segmentation.lattice import SCENE_FEATURES
 from frazil.segmentation.network import Rows, predict
 from frazil.segmentation.pair_features import looseness, shapes
 from frazil.segmentation.problem import Problem
 
 PAPER_FEATURES, _PANEL_IOU = 5, 5
 FEATURE_COUNTS = {
+    "tracer": SCENE_FEATURES,
     "contact": CONTACT_FEATURES,
     "merge": MERGE_FEATURES,
     "fitness": 57,

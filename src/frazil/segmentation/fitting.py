@@ -13,7 +13,7 @@ from frazil.data.scorer import Network, weight_shapes
 from frazil.segmentation.autodiff import Value, gradients
 from frazil.segmentation.network import WIDEST_INPUT, Rows, forward, inputs, scaled_to
 
-_MOMENTUM, _RATE, _WARM_STEPS, _FEWEST_STEPS = 0.9, 0.015, 20, 100
+_MOMENTUM, _WARM_STEPS, _FEWEST_STEPS = 0.9, 20, 100
 _SCALING_EXERCISES, _ROWS_PER_EXERCISE = 300, 256
 _INPUT_STEP = np.float32(WIDEST_INPUT / 126)
 """Scaled features are held as int8, which lets millions of rows fit in memory."""
@@ -37,6 +37,7 @@ class Course:
     epochs: float
     decay: float
     rows_per_step: int = 4000
+    rate: float = 0.015
 
 
 def _orthogonalised(matrix: Real) -> Real:
@@ -58,6 +59,23 @@ def first_weights(shapes: dict[str, tuple[int, int]], rng: np.random.Generator) 
         weights[name] = Value(gain * (shape[0] > 1) / shape[0] ** 0.5 * rng.standard_normal(shape, np.float32))
         weights[name].learned = True
     return weights
+
+
+def descended(
+    weights: dict[str, Value], slopes_at: Callable[[int], dict[str, Real]], steps: int, course: Course
+) -> dict[str, Real]:
+    """`weights` change in place, and `slopes_at` is given the number of the step."""
+    velocities = dict.fromkeys(weights, np.zeros(1, np.float32))
+    with task("Fitting", steps) as advance:
+        for step in range(steps):
+            rate = course.rate * min((step + 1) / _WARM_STEPS, 1, 1.5 * (1 - step / steps))
+            for name, slope in slopes_at(step).items():
+                velocities[name] = _MOMENTUM * velocities[name] + slope
+                direction = _orthogonalised(slope + _MOMENTUM * velocities[name])
+                weights[name].array *= 1 - rate * course.decay
+                weights[name].array -= rate * 0.2 * max(direction.shape) ** 0.5 * direction
+            advance(1)
+    return {name: value.array for name, value in weights.items()}
 
 
 def _slopes(weights: dict[str, Value], batch: list[Exercise]) -> dict[str, Real]:
@@ -82,20 +100,15 @@ def fit_network(
 
     exercises = parallel_map(packed, items)
     shapes = weight_shapes(len(network.centres), exercises[0].targets.shape[1], course.width, course.rounds)
-    weights, velocities = first_weights(shapes, rng), dict.fromkeys(shapes, np.zeros(1, np.float32))
+    weights = first_weights(shapes, rng)
     size = int(np.clip(round(course.rows_per_step / np.mean([len(one.weights) for one in exercises])), 1, len(items)))
     steps = max(int(course.epochs * len(items) / size), _FEWEST_STEPS)
     order = np.concatenate([rng.permutation(len(items)) for _ in range(steps * size // len(items) + 1)])
-    with task("Fitting", steps) as advance:
-        for step, batch in enumerate(order[: steps * size].reshape(steps, size)):
-            rate = _RATE * min((step + 1) / _WARM_STEPS, 1, 1.5 * (1 - step / steps))
-            for name, slope in _slopes(weights, [exercises[row] for row in batch]).items():
-                velocities[name] = _MOMENTUM * velocities[name] + slope
-                direction = _orthogonalised(slope + _MOMENTUM * velocities[name])
-                weights[name].array *= 1 - rate * course.decay
-                weights[name].array -= rate * 0.2 * max(direction.shape) ** 0.5 * direction
-            advance(1)
-    return replace(network, weights={name: value.array for name, value in weights.items()})
+
+    def slopes_at(step: int) -> dict[str, Real]:
+        return _slopes(weights, [exercises[row] for row in order[step * size : (step + 1) * size]])
+
+    return replace(network, weights=descended(weights, slopes_at, steps, course))
 
 
 def fit_rows(exercises: Sequence[Exercise], course: Course, rng: np.random.Generator) -> Network:

@@ -142,6 +142,11 @@ class Graph:
     def __len__(self) -> int:
         return len(self.moments)
 
+    def contacts_between(self, first: Index, second: Index) -> Index:
+        """The contact of each pair of flat regions, or -1 where they do not touch."""
+        keys, wanted = (contact_keys(p, len(self), self.turns) for p in (self.pairs, self.turns.pairs(first, second)))
+        return np.where(np.isin(wanted, keys), np.searchsorted(keys, wanted), -1)
+
     def contracted(self, grouping: Grouping) -> "Graph":
         count = grouping.count
         flat = self.turns.turned(self.moments, grouping.turn).reshape(-1, 16)

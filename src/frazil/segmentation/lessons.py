@@ -3,22 +3,21 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from frazil.data import Atoms, Real
+from frazil.data import Real
+from frazil.data.scorer import Network
 from frazil.segmentation.body import body_of
 from frazil.segmentation.evidence import Evidence, Survey, survey
 from frazil.segmentation.examples import KnownMap
-from frazil.segmentation.graph import Graph, Grouping, contact_keys, summed
+from frazil.segmentation.graph import Graph, Grouping, summed
 from frazil.segmentation.pipeline import survey_map
 from frazil.segmentation.problem import Knowledge
 from frazil.segmentation.symmetry import symmetrised
-from frazil.segmentation.truth import overlap_table, subunit_at, subunit_of_atoms
+from frazil.segmentation.truth import backbone, overlap_table, subunit_at, subunit_of_atoms
 
 _COUNT_KNOWN_CHANCE = 0.8
-_PEPTIDE_WEIGHTS = (7, 6, 6, 8)
-_TRACE_ATOMS, _LAGS_ATOMS, _PAIRS_IN_A_CROSSING = 9, (8, 16, 24), 32
+_LAGS_ATOMS, _PAIRS_IN_A_CROSSING = (8, 16, 24), 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,35 +51,24 @@ def togetherness(graph: Graph, overlaps: Real) -> tuple[Real, Real]:
     return (here * there).sum(axis=1), here.any(axis=1) & there.any(axis=1)
 
 
-def _backbone(atoms: Atoms) -> Real:
-    """For each atom, a point on its chain's trace: through the Cα atoms, which files list second of N, C, C and O,
-    or else, as for nucleic acids, along a running mean."""
-    positions = atoms.positions_angstroms
-    trace = ndimage.uniform_filter1d(positions, _TRACE_ATOMS, axis=0)
-    alphas = 1 + np.flatnonzero((sliding_window_view(atoms.weights, 4) == _PEPTIDE_WEIGHTS).all(axis=1))
-    near = np.flatnonzero(ndimage.maximum_filter1d(np.bincount(alphas, minlength=len(trace)), 2 * _TRACE_ATOMS))
-    if len(alphas):
-        trace[near] = np.column_stack([np.interp(near, alphas, column) for column in positions[alphas].T])
-    return trace
-
-
 def _crossings(surveyed: Survey, known: KnownMap) -> Real:
-    graph, body, subunit, trace = surveyed.graph, surveyed.body, subunit_of_atoms(known.atoms), _backbone(known.atoms)
+    graph, body, subunit, trace = surveyed.graph, surveyed.body, subunit_of_atoms(known.atoms), backbone(known.atoms)
     places = ((trace - known.density.origin_angstroms)[:, ::-1] - body.corner_angstroms) / body.pixel_angstroms
     region = ndimage.map_coordinates(surveyed.cells, places.T, order=0).astype(np.int64) - 1
-    keys, counts = contact_keys(graph.pairs, len(graph), graph.turns), np.zeros(graph.pairs.shape[1])
+    counts = np.zeros(graph.pairs.shape[1])
     for lag in _LAGS_ATOMS:
         joined = (subunit[lag:] == subunit[:-lag]) & (region[lag:] >= 0) & (region[:-lag] >= 0)
-        found = contact_keys(graph.turns.pairs(region[lag:][joined], region[:-lag][joined]), len(graph), graph.turns)
-        counts += np.bincount(np.searchsorted(keys, found[np.isin(found, keys)]), minlength=len(keys))
+        found = graph.contacts_between(region[lag:][joined], region[:-lag][joined])
+        counts += np.bincount(found[found >= 0], minlength=len(counts))
     return np.minimum(counts / (_PAIRS_IN_A_CROSSING * len(graph.turns)), 1).astype(np.float32)
 
 
-def surveyed_truly(known: KnownMap) -> Survey:
-    """With the known symmetry, or else with one that fits the model's count."""
+def surveyed_truly(known: KnownMap, tracer: Network) -> Survey:
+    """With the known symmetry, or else with one that fits the model's count. One look of the tracer saves time."""
     if known.group is None:
-        return survey_map(known.density, known.level, None, Knowledge(int(subunit_of_atoms(known.atoms).max())))
-    return survey(symmetrised(body_of(known.density, known.level), known.group), known.group)
+        knowledge = Knowledge(int(subunit_of_atoms(known.atoms).max()))
+        return survey_map(known.density, known.level, None, knowledge, tracer)
+    return survey(symmetrised(body_of(known.density, known.level), known.group), known.group, tracer, looks=1)
 
 
 def lesson_on(surveyed: Survey, known: KnownMap) -> Lesson:
@@ -89,8 +77,10 @@ def lesson_on(surveyed: Survey, known: KnownMap) -> Lesson:
     offsets = body.corner_angstroms + np.argwhere(body.inside) * body.pixel_angstroms
     truth = subunit_at(known.atoms, known.density, offsets)
     overlaps = overlap_table(surveyed.cells[body.inside] - 1, truth, len(graph) * len(graph.turns)).astype(np.float32)
-    return Lesson(Evidence(graph, surveyed.patches, surveyed.texture), overlaps, _crossings(surveyed, known))
+    return Lesson(
+        Evidence(graph, surveyed.patches, surveyed.links, surveyed.texture), overlaps, _crossings(surveyed, known)
+    )
 
 
-def lesson_of(known: KnownMap) -> Lesson:
-    return lesson_on(surveyed_truly(known), known)
+def lesson_of(known: KnownMap, tracer: Network) -> Lesson:
+    return lesson_on(surveyed_truly(known, tracer), known)

@@ -7,7 +7,7 @@ import numpy as np
 
 from frazil.compute.progress import stage, task
 from frazil.data import Index, Map, Real
-from frazil.data.scorer import Scorer
+from frazil.data.scorer import Network, Scorer
 from frazil.segmentation.body import body_of
 from frazil.segmentation.bonds import bonded
 from frazil.segmentation.evidence import Survey, survey
@@ -17,6 +17,9 @@ from frazil.segmentation.graph import Grouping
 from frazil.segmentation.painting import nearest_at, paint
 from frazil.segmentation.problem import Knowledge, problem_on, reduced
 from frazil.segmentation.symmetry import STRICT_TOLERANCE, find_symmetry, symmetrised
+
+_MOST_LOOKS, _TRACED_VOXELS = 8, 1_500_000
+"""The tracer's errors differ from one lattice to the next, so it looks at several if the map is small."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,7 @@ class Segmentation:
     """(generations, 2): the best and the mean."""
 
 
-def survey_map(density: Map, level: float, symmetry: str | None, knowledge: Knowledge) -> Survey:
+def survey_map(density: Map, level: float, symmetry: str | None, knowledge: Knowledge, tracer: Network) -> Survey:
     """With no `symmetry`, it is detected."""
     with stage("resampling"):
         body = body_of(density, level)
@@ -41,8 +44,8 @@ def survey_map(density: Map, level: float, symmetry: str | None, knowledge: Know
         # Even a rough symmetry helps. Only a count can vouch for it, though: a coarse ring would pass for two.
         group = find_symmetry(body, symmetry, knowledge.allows, 1.0 if knowledge.subunits else STRICT_TOLERANCE)
         body = symmetrised(body, group)
-    with stage("watershed"):
-        return survey(body, group)
+    with stage("survey"):
+        return survey(body, group, tracer, int(np.clip(_TRACED_VOXELS // body.domain.sum(), 1, _MOST_LOOKS)))
 
 
 def segment_map(

@@ -75,11 +75,13 @@ def fit_fitness(searches: list[list[Candidate]]) -> Network:
 
 
 @stage("fitness")
-def rehearse(makers: Sequence[MapMaker], contact: Network, merge: Network, rng: np.random.Generator) -> Scorer:
+def rehearse(
+    makers: Sequence[MapMaker], tracer: Network, contact: Network, merge: Network, rng: np.random.Generator
+) -> Scorer:
     """The rest of the scorer. The fitness is fitted twice, the second time with the mistakes of the first added."""
 
     def posed(make: MapMaker, rng: np.random.Generator) -> tuple[Lesson, Problem]:
-        surveyed = surveyed_truly(known := make(rng))
+        surveyed = surveyed_truly(known := make(rng), tracer)
         lesson = lesson_on(surveyed, known)
         whole = problem_on(surveyed, bonded(surveyed, contact), lesson.knowledge(rng), merge)
         return lesson, replace(reduced(whole), panel_size=_PANEL_SIZE)
@@ -93,4 +95,4 @@ def rehearse(makers: Sequence[MapMaker], contact: Network, merge: Network, rng: 
     searches = [good + bad for good, bad in zip(first, searched(fit_fitness(first)), strict=True)]
     features, ious, weights = _segments(searches)
     paper = fit_rows([Exercise(Rows(features[:, :PAPER_FEATURES]), ious[:, None], weights)], _PAPER_COURSE, rng)
-    return Scorer(contact, merge, fit_fitness(searches), paper)
+    return Scorer(tracer, contact, merge, fit_fitness(searches), paper)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 
@@ -11,6 +13,7 @@ from frazil.data import Atoms, Index, Map, Real
 SMALLEST_CHAIN_ATOMS = 240
 """About 30 residues. A shorter peptide is not a subunit."""
 REACH_ANGSTROMS = 8.0
+_PEPTIDE_WEIGHTS, _TRACE_ATOMS = (7, 6, 6, 8), 9
 
 
 def subunit_of_atoms(atoms: Atoms) -> Index:
@@ -20,11 +23,27 @@ def subunit_of_atoms(atoms: Atoms) -> Index:
     return (np.cumsum(long_enough) * long_enough)[atoms.chains]
 
 
+def backbone(atoms: Atoms) -> Real:
+    """For each atom, a point on its chain's trace: through the Cα atoms, which files list second of N, C, C and O,
+    or else, as for nucleic acids, along a running mean."""
+    positions = atoms.positions_angstroms
+    trace = ndimage.uniform_filter1d(positions, _TRACE_ATOMS, axis=0)
+    alphas = 1 + np.flatnonzero((sliding_window_view(atoms.weights, 4) == _PEPTIDE_WEIGHTS).all(axis=1))
+    near = np.flatnonzero(ndimage.maximum_filter1d(np.bincount(alphas, minlength=len(trace)), 2 * _TRACE_ATOMS))
+    if len(alphas):
+        trace[near] = np.column_stack([np.interp(near, alphas, column) for column in positions[alphas].T])
+    return trace
+
+
+def nearest_atoms(atoms: Atoms, positions_angstroms: Real) -> Index:
+    """Beyond reach, the number of atoms."""
+    return KDTree(atoms.positions_angstroms).query(positions_angstroms, distance_upper_bound=REACH_ANGSTROMS)[1]
+
+
 def subunit_at(atoms: Atoms, density: Map, offsets_angstroms: Real) -> Index:
     """The nearest atom's subunit, or 0 beyond reach, at (z, y, x) offsets from the map's first voxel."""
     positions = offsets_angstroms[:, ::-1] + density.origin_angstroms
-    nearest = KDTree(atoms.positions_angstroms).query(positions, distance_upper_bound=REACH_ANGSTROMS)[1]
-    return np.append(subunit_of_atoms(atoms), 0)[nearest]
+    return np.append(subunit_of_atoms(atoms), 0)[nearest_atoms(atoms, positions)]
 
 
 def true_labels(atoms: Atoms, density: Map, level: float) -> Index:

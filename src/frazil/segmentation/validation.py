@@ -39,7 +39,7 @@ def trial(known: KnownMap, scorer: Scorer, rng: np.random.Generator) -> Trial:
     density, level = known.density, known.level
     truth = true_labels(known.atoms, density, level)
     knowledge = Knowledge(len(np.setdiff1d(truth, 0)))
-    surveyed = survey_map(density, level, None, knowledge)
+    surveyed = survey_map(density, level, None, knowledge, scorer.tracer)
     problem = reduced(problem_on(surveyed, bonded(surveyed, scorer.contact), knowledge, scorer.merge))
 
     def iou(problem: Problem, grouping: Grouping) -> float:
