@@ -151,7 +151,7 @@ def _sum_statistics(
         seen = images.plane.up_to(model.last_shell).power(images.spectra)
         terms = _Terms(spectra.groups[batch.rows], seen, found.mean(found.cross), found.mean(found.power), found)
         belonging = np.ones(len(batch))
-        if problem.power_factor is None:
+        if problem.gold_standard:
             belonging, terms.contrast = weigh(batch, images, terms)
         if step.fit_ctf:
             best = found.poses[found.firsts]

@@ -19,7 +19,7 @@ _LEAST_SHIFT_DEVIATION_PIXELS = 0.5
 def maximise(problem: Problem, model: Model, step: Step, statistics: Statistics) -> Model:
     if statistics.ctf:
         model = replace(model, corrections=fit_corrections(problem, model, statistics.ctf))
-    if problem.power_factor is None:
+    if problem.gold_standard:
         model = gold_standard_maps(problem, model, step, statistics.backprojection)
     else:
         model = own_power_maps(problem, model, step, statistics.backprojection, statistics.class_weights)

@@ -17,7 +17,6 @@ from frazil.maps.masks import sphere_mask
 from frazil.maps.resample import resize
 
 FEWEST_SHELLS = 3
-HALF_MAP_OVERSAMPLING = 1.5
 _SMALLEST_GRID = 32
 
 
@@ -41,6 +40,10 @@ class Problem:
     fixed_poses: bool = False
 
     @property
+    def gold_standard(self) -> bool:
+        return self.power_factor is None
+
+    @property
     def nyquist_shell(self) -> int:
         return self.spectra.plane.last_shell
 
@@ -59,9 +62,8 @@ class Problem:
         return oversampling_for(self.diameter_boxes)
 
     def grid_for(self, step: "Step", flat: bool) -> Grid:
-        """Unmasked half maps fill the box, and little oversampling would fold the noise of its edges into them."""
-        least = HALF_MAP_OVERSAMPLING if step.final and self.power_factor is None else 0
-        return Grid.of(self.grid_size(step.last_shell), max(self.oversampling, least), flat)
+        oversampling = oversampling_for(self.diameter_boxes, unmasked=step.final and self.gold_standard)
+        return Grid.of(self.grid_size(step.last_shell), oversampling, flat)
 
     def _mask_on(self, mask: Real | None, shape: tuple[int, ...]) -> Real:
         if mask is None:

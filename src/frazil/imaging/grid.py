@@ -25,9 +25,12 @@ def size_holding(last_shell: int, box: int, at_least: int = 0) -> int:
     return min(fast_even_size(max(2 * last_shell + 4, at_least)), box)
 
 
-def oversampling_for(diameter_boxes: float) -> float:
-    """Interpolation needs a grid twice as wide as the particle, whatever the box."""
-    return max(2 * diameter_boxes, 1.25)
+def oversampling_for(diameter_boxes: float, unmasked: bool = False) -> float:
+    """Interpolation needs a grid twice as wide as the particle, whatever the box.
+
+    An `unmasked` map fills the box, and little oversampling would fold the noise of its edges into it.
+    """
+    return max(2 * diameter_boxes, 1.5 if unmasked else 1.25)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from frazil.compute import device, ranks
 from frazil.compute.jit import kernel
 from frazil.compute.passes import visit
 from frazil.compute.progress import stage
-from frazil.compute.threads import core_count, in_background, runs
+from frazil.compute.threads import in_background, runs
 from frazil.data import ImageSource, Index, Particles, Real
 from frazil.data.links import linked_sets
 
@@ -118,7 +118,7 @@ def _need_normalising(figures: Real) -> bool:
 
 
 @ranks.on_every_rank
-def _measure_all(source: ImageSource, boxes: Index) -> Real:
+def _measure_all(source: ImageSource, boxes: Index, batches_at_once: int) -> Real:
     def start_reading(rows: Index) -> Callable[[], Real]:
         return in_background(lambda: source.read(rows))
 
@@ -130,14 +130,14 @@ def _measure_all(source: ImageSource, boxes: Index) -> Real:
 
     widths, kinds = np.unique(boxes[ranks.own_rows(len(boxes))], return_inverse=True)
     figures, batches = np.empty((len(kinds), 6)), batches_of_one_kind(kinds, widths.tolist())
-    list(visit("Checking images", batches, start_reading, measure, 4 * core_count()))
+    list(visit("Checking images", batches, start_reading, measure, batches_at_once))
     return np.concatenate(ranks.gathered(figures) or [figures])
 
 
 @stage("screening")
-def screen(particles: Particles) -> Screening:
+def screen(particles: Particles, batches_at_once: int) -> Screening:
     boxes = np.array([optics.box for optics in particles.optics])[particles.optics_index]
-    figures = _measure_all(sources_by_rank(particles), boxes)
+    figures = _measure_all(sources_by_rank(particles), boxes, batches_at_once)
     reasons = np.full(len(particles), "", object)
     reasons[figures[:, _DEVIATION] == 0] = "blank"
     reasons[~np.isfinite(figures).all(axis=1)] = "NaN_or_infinite_pixels"

@@ -10,7 +10,6 @@ from typing import Literal
 
 from frazil.bayes.abinitio import FINEST_CYCLES
 from frazil.bayes.halves import LARGEST_SIDE_BY_SIDE
-from frazil.bayes.model import HALF_MAP_OVERSAMPLING
 from frazil.compute import device, machine
 from frazil.compute.lanes import LANES
 from frazil.compute.passes import BATCHES_PER_SUM
@@ -64,7 +63,7 @@ class _Demand:
         real, whole = (4 * width ** (2 if flat else 3) for width in (size, self.box))
         if kind == "half maps":
             at_once = at_once if size <= LARGEST_SIDE_BY_SIDE else 1
-            final = math.prod(Grid.of(size, max(oversampling, HALF_MAP_OVERSAMPLING)).shape)
+            final = math.prod(Grid.of(size, oversampling_for(self.diameter_boxes, unmasked=True)).shape)
             return 32 * final + max(
                 16 * voxels + 10 * real, (18 * final + 6 * real) * at_once + 8 * real, (23 + 12 * at_once) * real
             )

@@ -76,7 +76,7 @@ def classify3d(
             raise InputError(f"{mask} can only be placed on a map in a known frame. Give --ref or --search as well.")
         reference = BlurredReference.load(ref, initial_resolution, given)
         focus = fitted_mask(mask, given.box, given.pixel_angstroms, ref) if mask else None
-        width = diameter_in_boxes(diameter, given) or reference.width()
+        width = diameter_in_boxes(diameter, given) or reference.width
         loaded.claim(job, [*numbered_maps("class", k), "particles.star"], [ref, mask])
 
         halves, rounds = random_halves(given, job.rng), Rounds(job.checkpoints)

@@ -75,7 +75,8 @@ def load_particles(path: FilePath, reading: Reading, work: Workload, fewest: int
     if len({(optics.box, round(optics.pixel_angstroms, 4)) for optics in particles.optics}) > 1:
         log.warning("%s has several grids. All go to box %d at %.4g Å.", path, particles.box, particles.pixel_angstroms)
 
-    allowance, screening = plan_memory(particles, work), screen(particles)
+    allowance = plan_memory(particles, work)
+    screening = screen(particles, allowance.batches_at_once)
     bad = np.flatnonzero(screening.reasons != "")
     tally = ", ".join(
         f"{count} {reason.replace('_', ' ')}" for reason, count in Counter(screening.reasons[bad]).items()

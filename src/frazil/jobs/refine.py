@@ -77,7 +77,7 @@ def refine(
             raise InputError(f"{mask} can only be placed on a map in a known frame. Give --ref or --local as well.")
         reference = BlurredReference.load(ref, initial_resolution, given)
         support = fitted_mask(mask, given.box, given.pixel_angstroms, ref) if mask else None
-        width, halves = diameter_in_boxes(diameter, given) or reference.width(), split_halves(loaded, job.rng)
+        width, halves = diameter_in_boxes(diameter, given) or reference.width, split_halves(loaded, job.rng)
         loaded.claim(job, [*MAP_FILES, "particles.star"], [ref, mask])
 
         problem, rounds = pose_problem(job, loaded, halves, symmetry, width, mask=support), Rounds(job.checkpoints)

@@ -56,7 +56,7 @@ class Rounds:
             save(finished=True)
 
     def _record(self, state: State, step: Step) -> None:
-        model, gold_standard = state.model, state.problem.power_factor is None
+        model, gold_standard = state.model, state.problem.gold_standard
         radius = crossing(model.signal_shares[0]) if gold_standard else resolution_shells(model).max()
         entry = {
             "particles": len(step.rows),

@@ -42,7 +42,7 @@ def classes_that_fit(job: Job, source: Result, reading: Reading, ref: FilePath, 
     cycles = min(_CYCLES_PER_BOX, given.box // 3)
     reference = BlurredReference.load(ref, given.box * given.pixel_angstroms / cycles, given)
     sample = replace(loaded, usable=given.take(rows))
-    problem = pose_problem(job, sample, np.zeros(len(rows), int), symmetry, reference.width(), power_factor=4)
+    problem = pose_problem(job, sample, np.zeros(len(rows), int), symmetry, reference.width, power_factor=4)
     rounds, everyone = Rounds(job.checkpoints), np.arange(len(rows))
     if (state := reference.start(problem, None, job.rng, rounds)) is None:
         return []

@@ -52,10 +52,14 @@ def search_first_maps(
 
 @dataclass(frozen=True)
 class BlurredReference:
-    """Holds nothing beyond `radius`, in shells. With no `values`, they are still to be found from the particles."""
+    """Holds nothing beyond `radius`, in shells. With no `values`, they are still to be found from the particles.
 
-    values: Real | None
+    `width` is the molecule's diameter in boxes.
+    """
+
     radius: float
+    values: Real | None = None
+    width: float | None = None
 
     @classmethod
     def load(cls, path: FilePath | None, resolution_angstroms: float, given: Particles) -> "BlurredReference":
@@ -68,12 +72,10 @@ class BlurredReference:
             f"from 0 to {coarsest:.0f} Å",
         )
         radius = box_angstroms / resolution_angstroms
-        return cls(
-            blurred_reference(fitted_map(path, given.box, given.pixel_angstroms), radius) if path else None, radius
-        )
-
-    def width(self) -> float | None:
-        return None if self.values is None else diameter_boxes(self.values)
+        if not path:
+            return cls(radius)
+        values = blurred_reference(fitted_map(path, given.box, given.pixel_angstroms), radius)
+        return cls(radius, values, diameter_boxes(values))
 
     def start(self, problem: Problem, poses: Poses | None, rng: np.random.Generator, rounds: Rounds) -> State | None:
         """None if the images do not match it."""
@@ -87,7 +89,7 @@ class BlurredReference:
             found = search_first_maps(replace(problem, fixed_poses=False), 1, rng, rounds)[0]
             values = blurred_reference(found.model.maps[0, 0], self.radius)
         rounds.history.clear()
-        state, width = reference_start(problem, values, self.radius, poses, rng), self.width()
+        state, width = reference_start(problem, values, self.radius, poses, rng), self.width
         if (
             state
             and width
