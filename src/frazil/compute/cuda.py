@@ -60,8 +60,10 @@ def _nearest_integer(value: np.float32) -> np.float32:
 
 
 @_inlined
-def _copy_pair(target: NDArray, row: int, column: int, source: NDArray, start: int) -> None:
-    target[row, column], target[row, column + 1] = source[start], source[start + 1]
+def _gather_columns(target: NDArray, column: int, source: NDArray, cells: NDArray, stride: int) -> None:
+    """A block has just the one column."""
+    for row in range(4):
+        target[row, column] = source[stride * np.intp(cells[column]) + row]
 
 
 @_inlined
@@ -94,7 +96,6 @@ def _prefetch(array: NDArray, starts: Any) -> None:
 
 _REBOUND = {
     "BLOCK": 1,
-    "PAIRED_BLOCK": 2,
     "tasks": _tasks,
     "samples": _samples,
     "blocks": _blocks,
@@ -102,7 +103,7 @@ _REBOUND = {
     "stack_array": _stack_array,
     "accumulate": _accumulate,
     "nearest_integer": _nearest_integer,
-    "copy_pair": _copy_pair,
+    "gather_columns": _gather_columns,
     "add_scaled": _add_scaled,
     "gather_lanes": _gather_lanes,
     "scatter_lanes": _scatter_lanes,

@@ -103,22 +103,6 @@ def stack_array(typing_context: Any, sizes: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def copy_pair(typing_context: Any, target: Any, row: Any, column: Any, source: Any, start: Any) -> Any:
-    """`target[row, column:][:2] = source[start:][:2]`, for float32, in one instruction."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        to, there = (
-            context.make_array(kind)(context, builder, arguments[at]) for kind, at in ((target, 0), (source, 3))
-        )
-        place = builder.add(builder.mul(arguments[1], builder.extract_value(to.shape, 1)), arguments[2])
-        word = ir.IntType(64).as_pointer()
-        pair = builder.load(builder.bitcast(builder.gep(there.data, [arguments[4]]), word), align=4)
-        builder.store(pair, builder.bitcast(builder.gep(to.data, [place]), word), align=4)
-
-    return numba.void(target, numba.intp, numba.intp, source, numba.intp), generate
-
-
-@intrinsic
 def add_scaled(typing_context: Any, array: Any, start: Any, scale: Any, values: Any) -> Any:
     """`array[start : start + len(values)] += scale * values`, for a tuple of float32, as one vector operation."""
 

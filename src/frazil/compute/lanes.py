@@ -1,4 +1,4 @@
-"""Weighted sums over runs of eight floats, each as one vector operation. Numba would leave such short loops scalar."""
+"""Work on runs of eight floats, each as one vector operation. Numba would leave such short loops scalar."""
 
 from typing import Any
 
@@ -51,6 +51,34 @@ gather_lanes = _between_runs(scatter=False)
 
 scatter_lanes = _between_runs(scatter=True)
 """Its adjoint: `many[starts[i]:][:8] += scale * weights[i] * one[at:][:8]` for each i."""
+
+
+@intrinsic
+def gather_columns(typing_context: Any, target: Any, column: Any, source: Any, cells: Any, stride: Any) -> Any:
+    """`target[:4, i] = source[stride * cells[i] :][:4]`, for eight i from `column` on, transposed in registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        integer = context.get_value_type(numba.intp)
+        first_cell = builder.gep(context.make_array(cells)(context, builder, arguments[3]).data, [arguments[1]])
+
+        def mixed(first: Any, second: Any, lanes: list[int]) -> Any:
+            return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), LANES), lanes))
+
+        def four_floats(lane: int) -> Any:
+            cell = builder.sext(builder.load(builder.gep(first_cell, [integer(lane)])), integer)
+            run = _run(context, builder, source, arguments[2], builder.mul(cell, arguments[4]))
+            return builder.load(builder.bitcast(run, ir.VectorType(ir.FloatType(), 4).as_pointer()), align=4)
+
+        a, b, c, d = (mixed(four_floats(lane), four_floats(lane + 4), list(range(LANES))) for lane in range(4))
+        width = builder.extract_value(context.make_array(target)(context, builder, arguments[0]).shape, 1)
+        for row in range(4):
+            alternating = [lane + (row & 2) for lane in (0, 8, 1, 9, 4, 12, 5, 13)]
+            in_pairs = [lane + 2 * (row & 1) for lane in (0, 1, 8, 9, 4, 5, 12, 13)]
+            start = builder.add(builder.mul(width, integer(row)), arguments[1])
+            values = mixed(mixed(a, b, alternating), mixed(c, d, alternating), in_pairs)
+            builder.store(values, _run(context, builder, target, arguments[0], start), align=4)
+
+    return numba.void(target, numba.intp, source, cells, numba.intp), generate
 
 
 @intrinsic

@@ -13,7 +13,7 @@ from frazil.imaging.grid import Grid, Layout
 from frazil.imaging.observations import Observations
 from frazil.imaging.plane import Frequencies, Plane, add_by_shell
 from frazil.imaging.poses import PoseArray, PoseColumns, columns
-from frazil.imaging.trilinear import BLOCK, PAIRED_BLOCK, Axes, gather_block, interpolate, scaled_axes
+from frazil.imaging.trilinear import BLOCK, Axes, gather_block, interpolate, is_flat, scaled_axes
 from frazil.imaging.waves import centred
 
 _TWO_PI = f32(2 * np.pi)
@@ -22,15 +22,15 @@ _TWO_PI = f32(2 * np.pi)
 @portable
 def _project(volumes: Real, layout: Layout, poses: PoseColumns, kx: Real, ky: Real, slices: Real) -> None:
     (shape, oversampling), (_, classes, rotations, _, _) = layout, poses
-    fractions, corners = stack_array((4, BLOCK), f32), stack_array((8, PAIRED_BLOCK), f32)
+    fractions, corners = stack_array((4, BLOCK), f32), stack_array((16, BLOCK), f32)
     for number in tasks(0, len(classes)):
         volume, axes = volumes[classes[number]], scaled_axes(rotations[number], oversampling)
         for start in blocks(0, len(kx), BLOCK):
             count, out = min(len(kx) - start, BLOCK), slices[number, 2 * start :]
             gather_block(volume, shape, axes, kx[start:], ky[start:], count, fractions, corners)
             for sample in range(count):
-                out[2 * sample] = interpolate(corners, fractions, sample, 0)[0]
-                out[2 * sample + 1] = interpolate(corners, fractions, sample, 1)[0]
+                out[2 * sample] = interpolate(corners, fractions, sample, 0, is_flat(shape))[0]
+                out[2 * sample + 1] = interpolate(corners, fractions, sample, 1, is_flat(shape))[0]
 
 
 @per_sample
@@ -43,25 +43,27 @@ def _by_rotation(axes: Axes, kx: f32, ky: f32, dx: f32, dy: f32, dz: f32) -> tup
 
 
 @per_sample
-def _add_tilt_products(rows: Real, count: int, products: Real) -> None:
+def _add_tilt_products(real: Real, imaginary: Real, count: int, products: Real) -> None:
     """Rows 0 and 1 of the upper triangle of the Gram matrix of the first `count` columns of six rows."""
     a0 = a1 = a2 = a3 = a4 = a5 = b1 = b2 = b3 = b4 = b5 = f32(0)
     for at in range(count):
-        a, b, c, d, e, f = rows[0, at], rows[1, at], rows[2, at], rows[3, at], rows[4, at], rows[5, at]
-        a0, a1, a2, a3, a4, a5 = a0 + a * a, a1 + a * b, a2 + a * c, a3 + a * d, a4 + a * e, a5 + a * f
-        b1, b2, b3, b4, b5 = b1 + b * b, b2 + b * c, b3 + b * d, b4 + b * e, b5 + b * f
+        for rows in (real, imaginary):
+            a, b, c, d, e, f = rows[0, at], rows[1, at], rows[2, at], rows[3, at], rows[4, at], rows[5, at]
+            a0, a1, a2, a3, a4, a5 = a0 + a * a, a1 + a * b, a2 + a * c, a3 + a * d, a4 + a * e, a5 + a * f
+            b1, b2, b3, b4, b5 = b1 + b * b, b2 + b * c, b3 + b * d, b4 + b * e, b5 + b * f
     for place, product in enumerate((a0, a1, a2, a3, a4, a5, f32(0), b1, b2, b3, b4, b5)):
         products[place] += product
 
 
 @per_sample
-def _add_in_plane_products(rows: Real, count: int, products: Real) -> None:
+def _add_in_plane_products(real: Real, imaginary: Real, count: int, products: Real) -> None:
     """Its rows 2 to 4."""
     c2 = c3 = c4 = c5 = d3 = d4 = d5 = e4 = e5 = zero = f32(0)
     for at in range(count):
-        c, d, e, f = rows[2, at], rows[3, at], rows[4, at], rows[5, at]
-        c2, c3, c4, c5 = c2 + c * c, c3 + c * d, c4 + c * e, c5 + c * f
-        d3, d4, d5, e4, e5 = d3 + d * d, d4 + d * e, d5 + d * f, e4 + e * e, e5 + e * f
+        for rows in (real, imaginary):
+            c, d, e, f = rows[2, at], rows[3, at], rows[4, at], rows[5, at]
+            c2, c3, c4, c5 = c2 + c * c, c3 + c * d, c4 + c * e, c5 + c * f
+            d3, d4, d5, e4, e5 = d3 + d * d, d4 + d * e, d5 + d * f, e4 + e * e, e5 + e * f
     for place, product in enumerate((c2, c3, c4, c5, zero, zero, zero, d3, d4, d5, zero, zero, zero, zero, e4, e5)):
         products[14 + place] += product
 
@@ -77,8 +79,9 @@ def _compare(
 ) -> None:
     (shape, oversampling), (images, classes, rotations, shifts, _) = layout, poses
     (kx, ky, shells, edges), (spectra, transfer), (shell_sums, products) = frequencies, observations, sums
-    fractions, corners = stack_array((4, BLOCK), f32), stack_array((8, PAIRED_BLOCK), f32)
-    rows, terms, own = stack_array((7, PAIRED_BLOCK), f32), stack_array((2, BLOCK), f32), stack_array((1, 30), f32)[0]
+    fractions, corners = stack_array((4, BLOCK), f32), stack_array((16, BLOCK), f32)
+    real, imaginary = stack_array((7, BLOCK), f32), stack_array((7, BLOCK), f32)
+    terms, own, flat = stack_array((2, BLOCK), f32), stack_array((1, 30), f32)[0], is_flat(shape)
     for number in tasks(0, len(images)):
         volume, axes = volumes[classes[number]], scaled_axes(rotations[number], oversampling)
         image, shift_x, shift_y = images[number], shifts[number, 0], shifts[number, 1]
@@ -89,22 +92,22 @@ def _compare(
             seen, gains = spectra[image, start:], transfer[image, start:]
             gather_block(volume, shape, axes, xs, ys, count, fractions, corners)
             for j in range(count):
-                x, y, gain, at = gains[j] * xs[j], gains[j] * ys[j], gains[j], 2 * j
-                re, dx, dy, dz = interpolate(corners, fractions, j, 0)
-                rows[0, at], rows[1, at], rows[2, at] = _by_rotation(axes, x, y, dx, dy, dz)
-                im, dx, dy, dz = interpolate(corners, fractions, j, 1)
-                rows[0, at + 1], rows[1, at + 1], rows[2, at + 1] = _by_rotation(axes, x, y, dx, dy, dz)
-                rows[6, at], rows[6, at + 1] = gain * re, gain * im
+                x, y, gain = gains[j] * xs[j], gains[j] * ys[j], gains[j]
+                re, dx, dy, dz = interpolate(corners, fractions, j, 0, flat)
+                real[0, j], real[1, j], real[2, j] = _by_rotation(axes, x, y, dx, dy, dz)
+                im, dx, dy, dz = interpolate(corners, fractions, j, 1, flat)
+                imaginary[0, j], imaginary[1, j], imaginary[2, j] = _by_rotation(axes, x, y, dx, dy, dz)
+                real[6, j], imaginary[6, j] = gain * re, gain * im
             for j in range(count):
-                x, y, at = xs[j], ys[j], 2 * j
-                re, im = rows[6, at], rows[6, at + 1]
+                x, y, re, im = xs[j], ys[j], real[6, j], imaginary[6, j]
                 seen_re, seen_im = centred(seen[j], x, y, shift_x, shift_y)
-                rows[3, at], rows[3, at + 1] = -_TWO_PI * x * im, _TWO_PI * x * re
-                rows[4, at], rows[4, at + 1] = -_TWO_PI * y * im, _TWO_PI * y * re
-                rows[5, at], rows[5, at + 1] = seen_re - re, seen_im - im
+                real[3, j], imaginary[3, j] = -_TWO_PI * x * im, _TWO_PI * x * re
+                real[4, j], imaginary[4, j] = -_TWO_PI * y * im, _TWO_PI * y * re
+                real[5, j], imaginary[5, j] = seen_re - re, seen_im - im
                 terms[0, j], terms[1, j] = seen_re * re + seen_im * im, re * re + im * im
-            _add_tilt_products(rows, 2 * count, own)
-            _add_in_plane_products(rows, 2 * count, own)
+            if not flat:
+                _add_tilt_products(real, imaginary, count, own)
+            _add_in_plane_products(real, imaginary, count, own)
             for term in range(2):
                 add_by_shell(terms[term], start, count, shells, edges, shell_sums[term, number])
         for place in range(30):

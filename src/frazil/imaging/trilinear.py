@@ -1,19 +1,17 @@
 """Trilinear interpolation on a `Grid` and its adjoint, for one sample.
 
-Kernels work through blocks of samples in two or three short loops. Only the loop that touches the volume is
-scalar, and it does no arithmetic to speak of, so many of its cache misses are in flight at once.
+Kernels work through blocks of samples in two or three short loops. The loop that touches the volume
+does no arithmetic to speak of, so many of its cache misses are in flight at once.
 """
 
 import numpy as np
 from numpy import float32 as f32
 
-from frazil.compute.jit import add_scaled, copy_pair, per_sample, stack_array
-from frazil.compute.lanes import prefetch
-from frazil.data import Real
+from frazil.compute.jit import add_scaled, per_sample, stack_array
+from frazil.compute.lanes import LANES, gather_columns
+from frazil.data import Index, Real
 
-BLOCK = 208  # Not a power of two, or the rows of a block would evict each other from the cache.
-PAIRED_BLOCK = 2 * BLOCK
-_AHEAD = 16  # Samples between asking for a voxel and using it.
+BLOCK = 26 * LANES  # Not a power of two, or the rows of a block would evict each other from the cache.
 Triple = tuple[f32, f32, f32]
 Axes = tuple[Triple, Triple, Triple]
 
@@ -27,6 +25,11 @@ def scaled_axes(rotation: Real, scale: f32) -> Axes:
         (scale * r[1, 0], scale * r[1, 1], scale * r[1, 2]),
         (scale * r[2, 0], scale * r[2, 1], scale * r[2, 2]),
     )
+
+
+@per_sample
+def is_flat(shape: tuple[int, ...]) -> bool:
+    return shape[0] == 2
 
 
 @per_sample
@@ -53,26 +56,26 @@ def rows_of_cell(cell: np.int32, shape: tuple[int, ...], floats_per_voxel: int) 
 
 
 @per_sample
-def _blend(c: tuple[f32, ...], fx: f32, fy: f32, fz: f32) -> tuple[f32, f32, f32, f32]:
-    dx00, dx01, dx10, dx11 = c[1] - c[0], c[3] - c[2], c[5] - c[4], c[7] - c[6]
-    v00, v01, v10, v11 = c[0] + fx * dx00, c[2] + fx * dx01, c[4] + fx * dx10, c[6] + fx * dx11
-    dy0, dy1 = v01 - v00, v11 - v10
-    dx0, dx1 = dx00 + fy * (dx01 - dx00), dx10 + fy * (dx11 - dx10)
-    v0, v1 = v00 + fy * dy0, v10 + fy * dy1
-    return v0 + fz * (v1 - v0), dx0 + fz * (dx1 - dx0), dy0 + fz * (dy1 - dy0), v1 - v0
+def _bilinear(corners: Real, first: int, sample: int, fx: f32, fy: f32) -> Triple:
+    near, far = corners[first, sample], corners[first + 4, sample]
+    near_dx, far_dx = corners[first + 2, sample] - near, corners[first + 6, sample] - far
+    value = near + fx * near_dx
+    dy = far + fx * far_dx - value
+    return value + fy * dy, near_dx + fy * (far_dx - near_dx), dy
 
 
 @per_sample
-def interpolate(corners: Real, fractions: Real, sample: int, part: int) -> tuple[f32, f32, f32, f32]:
+def interpolate(corners: Real, fractions: Real, sample: int, part: int, flat: bool) -> tuple[f32, f32, f32, f32]:
     """The real (`part` 0) or imaginary (1) part of the value and of its derivatives by x, y and z.
 
-    `corners` is (8, samples x 2) and `fractions` is (x y z sign, samples).
+    `corners` is (z y x part, samples) and `fractions` is (x y z sign, samples).
     """
-    at = 2 * sample + part
-    c = corners
-    values = c[0, at], c[1, at], c[2, at], c[3, at], c[4, at], c[5, at], c[6, at], c[7, at]
-    value, dx, dy, dz = _blend(values, fractions[0, sample], fractions[1, sample], fractions[2, sample])
-    sign = fractions[3, sample]
+    fx, fy, fz, sign = fractions[0, sample], fractions[1, sample], fractions[2, sample], fractions[3, sample]
+    (value, dx, dy), dz = _bilinear(corners, part, sample, fx, fy), f32(0)
+    if not flat:
+        above, above_dx, above_dy = _bilinear(corners, part + 8, sample, fx, fy)
+        dz = above - value
+        value, dx, dy = value + fz * dz, dx + fz * (above_dx - dx), dy + fz * (above_dy - dy)
     # The transform of a real map has an even real part and an odd imaginary part.
     return (sign * value, dx, dy, dz) if part else (value, sign * dx, sign * dy, sign * dz)
 
@@ -92,6 +95,15 @@ def spread(sums: Real, shape: tuple[int, ...], index: np.int32, fractions: Tripl
 
 
 @per_sample
+def gather_cells(source: Real, cells: Index, count: int, floats_per_voxel: int, target: Real) -> None:
+    """Four floats from each of the first `count` of BLOCK `cells`, as the columns of `target`."""
+    for spare in range(count, min(count + LANES, BLOCK)):
+        cells[spare] = cells[0]
+    for column in range(0, count, LANES):
+        gather_columns(target, column, source, cells, floats_per_voxel)
+
+
+@per_sample
 def gather_block(
     volume: Real, shape: tuple[int, ...], axes: Axes, kx: Real, ky: Real, count: int, fractions: Real, corners: Real
 ) -> None:
@@ -102,9 +114,6 @@ def gather_block(
         index, fx, fy, fz, sign = locate(x, y, z, shape)
         cells[sample] = index
         fractions[0, sample], fractions[1, sample], fractions[2, sample], fractions[3, sample] = fx, fy, fz, sign
-    for sample in range(count):
-        cell = cells[sample]
-        prefetch(volume, rows_of_cell(cells[min(sample + _AHEAD, count - 1)], shape, 2))
-        for corner in range(8):
-            offset = (corner >> 2) * shape[1] * shape[2] + (corner >> 1 & 1) * shape[2] + (corner & 1)
-            copy_pair(corners, corner, 2 * sample, volume, 2 * (cell + offset))
+    for row, start in enumerate(rows_of_cell(np.int32(0), shape, 2)):
+        if row < 2 or not is_flat(shape):
+            gather_cells(volume[start:], cells, count, 2, corners[4 * row :])
