@@ -73,13 +73,15 @@ def _shell_weights(sums: Real, oversampling: f32, first: int, stop: int, totals:
 
 
 @portable
-def _divide(
-    sums: Real, chosen: int, mixing: tuple[Real, Real], oversampling: f32, first: int, stop: int, spectrum: Real
-) -> None:
-    """Mix one class's halves by shares (halves, shells), and divide data by weight plus the shell's precision."""
+def _divide(sums: Real, chosen: int, mixing: tuple[Real, Real], oversampling: f32, first: int, spectrum: Real) -> None:
+    """Mix one class's halves by shares (halves, shells), and divide data by weight plus the shell's precision.
+
+    `spectrum` takes some sections, from the `first` on.
+    """
     (shares, precisions), middle_z, middle_y = mixing, (sums.shape[2] - 1) // 2, (sums.shape[3] - 1) // 2
-    for line in tasks(first, stop):
-        section, row = line // spectrum.shape[1], line % spectrum.shape[1]
+    for line in tasks(0, len(spectrum) * spectrum.shape[1]):
+        section, row = first + line // spectrum.shape[1], line % spectrum.shape[1]
+        target = spectrum[section - first, row]
         offset = (section - middle_z) * (section - middle_z) + (row - middle_y) * (row - middle_y)
         for column in samples(sums.shape[4]):
             shell = int(math.sqrt(f32(offset + column * column)) / oversampling + _HALF)
@@ -92,7 +94,7 @@ def _divide(
                     voxel = sums[half, chosen, section, row, column]
                     re, im, weight = re + share * voxel[0], im + share * voxel[1], weight + share * voxel[_WEIGHT]
             if weight > 0:
-                spectrum[section, row, 2 * column], spectrum[section, row, 2 * column + 1] = re / weight, im / weight
+                target[2 * column], target[2 * column + 1] = re / weight, im / weight
 
 
 def in_bands(grid: Grid, plane: Plane, add_band: Callable[[tuple[Real, Real, int]], None]) -> None:
@@ -141,7 +143,7 @@ class Backprojection:
         if len(symmetry) > 1:
             symmetriser = Symmetriser.of(symmetry.name)
             self._interpolations = symmetriser.interpolations
-            symmetriser.apply(self._each())
+            symmetriser.apply(self._each(), (self.last_shell + 0.5) * self.grid.oversampling + _CELL_DIAGONAL)
 
     def shell_weights(self) -> Real:
         """The mean weight of a voxel, (halves, classes, shells)."""
@@ -159,11 +161,12 @@ class Backprojection:
 
         `prior_precisions` is 1/τ² for each shell, in the units of `shell_weights`.
         """
-        (sections, rows, width), scale = self.grid.layout
-        spectrum = device.zeros((sections - 1, rows - 1, width), np.complex64)
-        mixing, floats = (shares.astype(f32), prior_precisions.astype(f32)), spectrum.view(f32)
-        device.in_parts(
-            (sections - 1) * (rows - 1),
-            lambda first, stop: _divide(self.sums, class_index, mixing, scale, first, stop, floats),
-        )
-        return self.grid.inverse(spectrum, self._interpolations)
+        (_, rows, width), scale = self.grid.layout
+        mixing = shares.astype(f32), prior_precisions.astype(f32)
+
+        def quotient(sections: slice) -> Complex:
+            spectrum = device.zeros((sections.stop - sections.start, rows - 1, width), np.complex64)
+            _divide(self.sums, class_index, mixing, scale, sections.start, spectrum.view(f32))
+            return spectrum
+
+        return self.grid.inverse(quotient, (len(prior_precisions) - 0.5) * self.grid.oversampling, self._interpolations)

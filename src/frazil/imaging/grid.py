@@ -1,16 +1,24 @@
 """The oversampled Fourier grid that slices are read from and added to, and the way there and back."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import fft
 
+from frazil.compute import device
+from frazil.compute.threads import parallel_map, runs
 from frazil.data import Complex, Real
-from frazil.imaging.plane import Plane
+
+if TYPE_CHECKING:  # It would load Numba for jobs that only want a size.
+    from frazil.imaging.plane import Plane
 
 # The kernels number a grid's voxels in 32 bits.
 _LARGEST_PADDED = 1600
+_VOXELS_PER_SLAB = 2**17
 
 Layout = tuple[tuple[int, int, int], np.float32]
 """What a kernel needs to know of a grid: its shape and its oversampling."""
@@ -62,45 +70,58 @@ class Grid:
     def layout(self) -> Layout:
         return self.shape, np.float32(self.oversampling)
 
-    def check_holds(self, plane: Plane) -> None:
+    def check_holds(self, plane: "Plane") -> None:
         """The kernels do not check their indices."""
         if min(2 * plane.last_shell + 1, plane.box) > self.size:
             raise ValueError(f"a grid of size {self.size} cannot hold shell {plane.last_shell}")
 
-    @property
-    def _full_axes(self) -> tuple[int, ...]:
-        return (1,) if self.flat else (1, 0)
-
-    def _corrected(self, values: Real, interpolations: tuple[float, float, float]) -> Real:
-        """A map on its way to or from the grid.
-
-        Each linear interpolation along an axis (z, y, x) fades the map by sinc², which this undoes.
-        The alternating signs move zero frequency to the middle of z and y.
-        """
-        offsets = np.arange(self.size) - self.size // 2
-        z, y, x = (np.sinc(offsets / self.padded) ** (-2 * count) for count in interpolations)
-        signs = 1 - 2 * (offsets % 2)
-        z = np.ones(1) if self.flat else z * signs
-        result = values * np.asarray(np.outer(y * signs, x), np.float32, like=values)
-        result *= np.asarray(z[:, None, None], np.float32, like=values)
+    def _corrected(self, values: Real, interpolations: tuple[float, float, float], rows: slice = slice(None)) -> Real:
+        """Some `rows` of each section of a map, on their way to or from the grid."""
+        along_z, in_section = _corrections(self, interpolations)
+        result = values * np.asarray(in_section[rows], like=values)
+        result *= np.asarray(along_z, like=values)
         return result
 
     def transform(self, values: Real, out: Complex) -> None:
         """Fill `out` from a map. Axes are padded one at a time, which spares the transforms of empty rows."""
         spectrum = fft.rfft(self._pad(self._corrected(values, (1, 1, 1)), 2))
-        for axis in self._full_axes:
+        for axis in (1,) if self.flat else (1, 0):
             spectrum = fft.fft(self._pad(spectrum, axis), axis=axis, overwrite_x=True)
         out[:-1, :-1] = spectrum
         out[:-1, -1] = spectrum[:, 0]
         out[-1] = 0 if self.flat else out[0]
 
-    def inverse(self, spectrum: Complex, interpolations: tuple[float, float, float]) -> Real:
-        """The map of a spectrum that lacks the grid's last plane and last row. The spectrum is overwritten."""
-        middle = (np.arange(self.size, like=spectrum) - self.size // 2) % self.padded
-        for axis in self._full_axes[::-1]:
-            spectrum = fft.ifft(spectrum, axis=axis, overwrite_x=True).take(middle, axis)
-        values = fft.irfft(spectrum, self.padded).take(middle, 2)
-        return self._corrected(values, interpolations)
+    def inverse(
+        self, spectrum_of: Callable[[slice], Complex], radius_voxels: float, interpolations: tuple[float, float, float]
+    ) -> Real:
+        """The map of a spectrum that is empty past a radius, and lacks the grid's last plane and last row.
+
+        It is asked for a few sections at a time. They stay in the cache, and the whole of it is never in memory.
+        """
+        depth, _, width = self.shape
+        cropped = device.zeros((depth - 1, self.size, width), np.complex64)
+        values = device.empty((1 if self.flat else self.size, self.size, self.size), np.float32)
+        per_slab = device.enlarged(_VOXELS_PER_SLAB) // width
+
+        def along_y(sections: slice) -> None:
+            nearest = np.abs(np.arange(sections.start, sections.stop) - (depth - 1) // 2).min()
+            if nearest <= radius_voxels:
+                filled = slice(int(math.sqrt(radius_voxels**2 - nearest**2)) + 1)
+                some = fft.ifft(spectrum_of(sections)[:, :, filled], axis=1, overwrite_x=True)
+                cropped[sections, :, filled] = self._crop(some, 1)
+
+        def along_z_and_x(rows: slice) -> None:
+            some = cropped[:, rows] if self.flat else self._crop(fft.ifft(cropped[:, rows], axis=0), 0)
+            values[:, rows] = self._corrected(self._crop(fft.irfft(some, self.padded), 2), interpolations, rows)
+
+        parallel_map(along_y, runs(depth - 1, per_slab // self.padded))
+        parallel_map(along_z_and_x, runs(self.size, per_slab // (depth - 1)))
+        return values
+
+    def _crop(self, array: np.ndarray, axis: int) -> np.ndarray:
+        """The reverse of `_pad`."""
+        before, centre = (slice(None),) * axis, self.size // 2
+        return np.concatenate([array[*before, -centre:], array[*before, : self.size - centre]], axis)
 
     def _pad(self, array: np.ndarray, axis: int) -> np.ndarray:
         """Pad with zeros, and roll the centre to index 0."""
@@ -109,3 +130,17 @@ class Grid:
         target[: self.size - centre] = source[centre:]
         target[self.padded - centre :] = source[:centre]
         return padded
+
+
+@lru_cache(maxsize=8)
+def _corrections(grid: Grid, interpolations: tuple[float, float, float]) -> tuple[Real, Real]:
+    """Factors (z, 1, 1) and (y, x).
+
+    Each linear interpolation along an axis (z, y, x) fades the map by sinc², which they undo.
+    The alternating signs move zero frequency to the middle of z and y.
+    """
+    offsets = np.arange(grid.size) - grid.size // 2
+    z, y, x = (np.sinc(offsets / grid.padded) ** (-2 * count) for count in interpolations)
+    signs = 1 - 2 * (offsets % 2)
+    z = np.ones(1) if grid.flat else z * signs
+    return z[:, None, None].astype(np.float32), np.outer(y * signs, x).astype(np.float32)

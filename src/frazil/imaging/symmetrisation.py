@@ -10,10 +10,9 @@ from numpy import float32 as f32
 
 from frazil.compute.device import in_parts
 from frazil.compute.jit import blocks, per_sample, portable, stack_array, tasks
-from frazil.compute.lanes import gather_lanes
 from frazil.data import Index, Real
 from frazil.imaging.symmetry import point_group
-from frazil.imaging.trilinear import BLOCK, Axes, in_plane, locate, rows_of_cell, scaled_axes
+from frazil.imaging.trilinear import BLOCK, Axes, Triple, gather_cells, in_plane, locate, scaled_axes
 
 
 @per_sample
@@ -24,37 +23,44 @@ def _mate(terms: Index, x: int, y: int, z: int) -> int:
 
 
 @per_sample
+def _voxels_along(row: Triple) -> int:
+    """A coordinate that a turn only swaps or negates stays on the lattice, and needs no interpolation."""
+    return 1 if abs(row[0]) + abs(row[1]) + abs(row[2]) == 1 else 2
+
+
+@per_sample
 def _add_turned(
     source: Real, shape: tuple[int, ...], turn: Axes, xs: Index, count: int, y: f32, z: f32, sums: Real
 ) -> None:
     """Add the source's values at the turned places of some voxels of a line to `sums` (3, voxels)."""
-    cells, fractions = stack_array((1, BLOCK), np.int32)[0], stack_array((4, BLOCK), f32)
-    pairs = stack_array((BLOCK, 8), f32)
+    cells, signs = stack_array((1, BLOCK), np.int32)[0], stack_array((1, BLOCK), f32)[0]
+    voxels, shares = stack_array((4, BLOCK), f32), stack_array((6, BLOCK), f32)
     for j in range(count):
         px, py, pz = in_plane(turn, f32(xs[j]), y)
         px, py, pz = px + turn[0][2] * z, py + turn[1][2] * z, pz + turn[2][2] * z
-        cells[j], fractions[0, j], fractions[1, j], fractions[2, j], fractions[3, j] = locate(px, py, pz, shape)
-    for j in range(count):
-        fy, fz = fractions[1, j], fractions[2, j]
-        gy, gz, starts = f32(1) - fy, f32(1) - fz, rows_of_cell(cells[j], shape, 4)
-        gather_lanes(pairs[j], 0, f32(1), source, starts, (gz * gy, gz * fy, fz * gy, fz * fy))
-    for j in range(count):
-        fx, gx = fractions[0, j], f32(1) - fractions[0, j]
-        sums[0, j] += gx * pairs[j, 0] + fx * pairs[j, 4]
-        sums[1, j] += (gx * pairs[j, 1] + fx * pairs[j, 5]) * fractions[3, j]
-        sums[2, j] += gx * pairs[j, 2] + fx * pairs[j, 6]
+        cells[j], fx, fy, fz, signs[j] = locate(px, py, pz, shape)
+        shares[0, j], shares[2, j], shares[4, j] = f32(1) - fx, f32(1) - fy, f32(1) - fz
+        shares[1, j], shares[3, j], shares[5, j] = fx, fy, fz
+    for dz in range(_voxels_along(turn[2])):
+        for dy in range(_voxels_along(turn[1])):
+            for dx in range(_voxels_along(turn[0])):
+                gather_cells(source[4 * ((dz * shape[1] + dy) * shape[2] + dx) :], cells, count, 4, voxels)
+                for j in range(count):
+                    share = shares[dx, j] * shares[2 + dy, j] * shares[4 + dz, j]
+                    sums[0, j] += share * voxels[0, j]
+                    sums[1, j] += share * voxels[1, j] * signs[j]
+                    sums[2, j] += share * voxels[2, j]
 
 
 @portable
 def _sum_over_turns(
-    source: Real, shape: tuple[int, int, int], turns: Real, mates: Index, first: int, stop: int, target: Real
+    source: Real, shape: tuple[int, ...], turns: Real, mates: Index, radius: float, first: int, stop: int, target: Real
 ) -> None:
     """Sum the source at the turned places of the last voxel of each set of mates, and write that to them all."""
     middle, xs, sums = (shape[1] - 1) // 2, stack_array((1, BLOCK), np.int32)[0], stack_array((3, BLOCK), f32)
     for line in tasks(first, stop):
         z, y = line // shape[1] - middle, line % shape[1] - middle
-        # The outermost voxels would be turned off the grid.
-        room = (middle - 0.01) * (middle - 0.01) - y * y - z * z
+        room = radius * radius - y * y - z * z
         length = int(math.sqrt(room)) + 1 if room > 0 else 0
         for start in blocks(0, length, BLOCK):
             count = 0
@@ -111,14 +117,15 @@ class Symmetriser:
         centre = np.full(len(turns), (shape[1] - 1) // 2 * steps[1:].sum())
         return np.column_stack([turns[:, 0], steps @ turns, centre, signs]).astype(np.intp)
 
-    def apply(self, grids: Sequence[Real]) -> None:
-        """In place, on (z, y, x, 4) each. Their planes at x = 0 must be complete."""
+    def apply(self, grids: Sequence[Real], radius_voxels: float) -> None:
+        """In place and out to a radius, on (z, y, x, 4) each. Their planes at x = 0 must be complete."""
         shape = grids[0].shape[:3]
+        radius = min(radius_voxels, shape[2] - 1.01)  # The outermost voxels would be turned off the grid.
         mates, spare = self._mates(shape), np.empty(grids[0].size * (len(self.cosets) > 1), f32, like=grids[0])
         for sums in (grid.reshape(-1) for grid in grids):
             for source, turns in ((sums, self.exact), (spare, self.cosets)):
                 if len(turns) > 1:
                     if source is spare:
                         spare[:] = sums
-                    work = partial(_sum_over_turns, source, shape, turns.astype(f32), mates)
+                    work = partial(_sum_over_turns, source, shape, turns.round(12).astype(f32), mates, radius)
                     in_parts(shape[0] * shape[1], lambda first, stop: work(first, stop, sums))  # noqa: B023

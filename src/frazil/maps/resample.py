@@ -1,5 +1,7 @@
 """The same density on another grid."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from frazil.data import Map, Real
@@ -15,6 +17,7 @@ def _along_each_axis(values: Real, matrix: Real) -> Real:
     return _along_axes(values, [np.ones((1, 1)) if len(values) == 1 else matrix, matrix, matrix])
 
 
+@lru_cache(maxsize=8)
 def _periodic_sinc(old: int, new: int) -> Real:
     frequencies = np.arange(1, (min(old, new) + 1) // 2)
     phases = [2j * np.pi * np.outer((np.arange(size) - size // 2) / size, frequencies) for size in (new, old)]
