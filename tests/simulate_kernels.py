@@ -8,7 +8,7 @@ from numba import config
 from stand_in_gpu import StandInGpu, as_kernel_sees
 
 from frazil.bayes.bank import Bank
-from frazil.bayes.global_search import DRAWS, _draw
+from frazil.bayes.global_search import DRAWS, _draw, _tempered_posterior
 from frazil.bayes.local_prior import with_local_prior
 from frazil.compute import device
 from frazil.compute.cuda import gpu_kernel
@@ -51,6 +51,7 @@ def use_every_kernel():
     BundleSums(bundles[0].grid, plane, 2).add([(rotations, slices, transfer)])
 
     images = Observations(plane, plane.transform(device.put(maps[0, :3])), transfer)
+    plane.blur(images.spectra, np.tile([[0.01, 0.002], [0.002, 0.005]], (3, 1, 1)))
     bank = Bank(
         Projector(device.put(maps)), rotations, rng.normal(0, 0.1, (2, 2)), plane, np.ones(plane.last_shell + 1)
     )
@@ -65,7 +66,7 @@ def use_every_kernel():
         np.ones(4),
         device.put(maps[0] ** 2),
     )
-    _draw(scores, np.float32(500), scores.max(axis=1), rng.random(3), drawn, chances)
+    _draw(_tempered_posterior(scores, 500), rng.random(3), drawn, chances)
 
 
 if __name__ == "__main__":

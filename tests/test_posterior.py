@@ -10,15 +10,17 @@ from scipy.special import logsumexp
 
 from frazil.bayes.alignment import Aligner
 from frazil.bayes.expectation import expect
+from frazil.bayes.local_search import Found
 from frazil.bayes.model import Model, Problem, Step
 from frazil.bayes.posteriors import Posteriors
+from frazil.bayes.quadrature import quadrature
 from frazil.bayes.registration import motion_between
 from frazil.compute.dice import Dice
 from frazil.imaging.ctf import ctf_terms
 from frazil.imaging.instrument import Instrument
 from frazil.imaging.noise import fitted_scales, residual_noise
 from frazil.imaging.plane import full_plane
-from frazil.imaging.poses import POSE, pose_array
+from frazil.imaging.poses import POSE, pose_array, stepped
 from frazil.imaging.projection import Projector
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.store import Allowance, Store
@@ -123,6 +125,22 @@ def test_in_plane_classes_get_their_exhaustive_weights(rng):
     assert np.abs(ours - exact).mean() < 0.05
     assert np.abs(found.log_evidence - logsumexp(joint, axis=1)).mean() < 0.5
     assert (found.poses["rotation"][:, 2, 2] == 1).all()
+
+
+def test_the_quadrature_averages_as_many_random_poses_do(rng):
+    plane, projector = full_plane(BOX).up_to(12), Projector(blurred(shell=14)[None])
+    mode = pose_array(Rotation.random(1, rng=rng).as_matrix())
+    spread = np.diag([0.03, 0.04, 0.03, 0.012, 0.006]) @ (np.eye(5) + rng.normal(0, 0.3, (5, 5)))
+    found = Found(mode, np.zeros(1, int), spread[None], *[None] * 4)
+
+    def mean_prediction(poses):
+        return (projector.slices(poses, plane) * plane.shift_factors(-poses["shift"])).mean(axis=0, keepdims=True)
+
+    steps = rng.standard_normal((10_000, 5)) @ spread.T
+    exact = mean_prediction(stepped(mode.repeat(20_000), np.vstack([steps, -steps])))
+    points, shift_covariances = quadrature(found, 4, Dice(0, np.arange(1)))
+    plane.blur(ours := mean_prediction(points), shift_covariances)
+    assert np.linalg.norm(ours - exact) < 0.15 * np.linalg.norm(mean_prediction(mode) - exact)
 
 
 def test_the_stated_accuracy_is_the_real_error(rng):

@@ -162,7 +162,9 @@ def _sum_statistics(
         if drift.any():
             found = replace(found, poses=moved(found.poses, drift * (0.5 - batch.half)))
         own.update(batch.places, found, problem.symmetry)
-        points = quadrature(found, 4 if step.final else 2, dice)
+        # Two points are all that the one angle of a 2D class needs.
+        points, shift_covariances = quadrature(found, 4 if step.final and not model.flat else 2, dice)
+        images.plane.blur(images.spectra, shift_covariances)
         points["weight"] *= belonging[points["image"]]
         return (batch.half, images, points), terms
 

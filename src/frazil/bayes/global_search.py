@@ -29,7 +29,7 @@ _SHIFTS_PER_CYCLE = 2.5
 _SHIFT_REACH_DEVIATIONS = 3.0
 _MOST_SHIFTS = 19
 _GRID_ERROR_SHARE = 0.05
-_NEGLIGIBLE_NATS = 12.0
+_NEGLIGIBLE_NATS = 30.0  # Far smaller chances would be denormal, and slow.
 
 
 @dataclass(frozen=True)
@@ -60,23 +60,25 @@ def plan_search(problem: Problem, model: Model, reference: Projector, rows: Inde
     return SearchPlan(min(shell, plane.last_shell), problem.diameter_boxes, chi2, weights)
 
 
+def _tempered_posterior(scores: Real, temperature: float) -> Real:
+    """In place, on (images, entries)."""
+    scores -= scores.max(axis=1, keepdims=True)
+    scores *= np.float32(1 / temperature)
+    np.exp(np.maximum(scores, np.float32(-_NEGLIGIBLE_NATS), out=scores), out=scores)
+    scores *= 1 / scores.sum(axis=1, keepdims=True)
+    return scores
+
+
 @portable
-def _draw(scores: Real, temperature: np.float32, tops: Real, offsets: Real, drawn: Index, chances: Real) -> None:
-    """Systematic sampling of each image's tempered posterior: every heavy entry, and a fair share of the light."""
-    for image in singles(len(scores)):
-        row, top = scores[image], tops[image]
-        floor, total = top - np.float32(_NEGLIGIBLE_NATS) * temperature, 0.0
+def _draw(posterior: Real, offsets: Real, drawn: Index, chances: Real) -> None:
+    """Systematic sampling of each image's posterior: every heavy entry, and a fair share of the light."""
+    for image in singles(len(posterior)):
+        row, draw, passed, due = posterior[image], 0, 0.0, offsets[image] / DRAWS
         for entry in range(len(row)):
-            if row[entry] > floor:
-                total += math.exp((row[entry] - top) / temperature)
-        draw, passed = 0, 0.0
-        for entry in range(len(row)):
-            if row[entry] > floor:
-                chance = math.exp((row[entry] - top) / temperature) / total
-                passed += chance * DRAWS
-                while draw < DRAWS and draw + offsets[image] < passed:
-                    drawn[image, draw], chances[image, draw] = entry, chance
-                    draw += 1
+            passed += row[entry]
+            while passed > due and draw < DRAWS:
+                drawn[image, draw], chances[image, draw] = entry, row[entry]
+                draw, due = draw + 1, due + 1 / DRAWS
 
 
 class GlobalSearch:
@@ -130,7 +132,7 @@ class GlobalSearch:
             scores, choices = self._bank.scores(images, rows, own, self._shift_log_priors[own], self._log_priors)
             scores, choices = scores.reshape(len(own), -1), choices.reshape(len(own), -1)
             picks, odds = (np.zeros((len(own), DRAWS), kind, like=scores) for kind in (np.intp, float))
-            _draw(scores, np.float32(self._temperature), scores.max(axis=1), offsets[rows], picks, odds)
+            _draw(_tempered_posterior(scores, self._temperature), offsets[rows], picks, odds)
             drawn[rows], chances[rows] = to_host(picks), to_host(odds)
             shifts[rows] = np.take_along_axis(own, to_host(np.take_along_axis(choices, picks, axis=1)), axis=1)
 

@@ -10,7 +10,7 @@ from frazil.compute.device import to_host
 from frazil.compute.jit import accumulate, blocks, per_sample, portable, samples, stack_array, tasks
 from frazil.data import Complex, Index, Real
 from frazil.imaging.trilinear import BLOCK
-from frazil.imaging.waves import centred
+from frazil.imaging.waves import centred, decay
 
 Frequencies = tuple[Real, Real, Index, Index]
 """A plane as kernels take it: kx, ky, shells and shell edges."""
@@ -43,6 +43,16 @@ def _shift(spectra: Complex, kx: Real, ky: Real, shifts: Real, moved: Real) -> N
         source, target, shift_x, shift_y = spectra[image], moved[image], shifts[image, 0], shifts[image, 1]
         for pixel in samples(len(kx)):
             target[2 * pixel], target[2 * pixel + 1] = centred(source[pixel], kx[pixel], ky[pixel], shift_x, shift_y)
+
+
+@portable
+def _blur(spectra: Real, kx: Real, ky: Real, forms: Real) -> None:
+    for image in tasks(0, len(forms)):
+        row, xx, xy, yy = spectra[image], forms[image, 0, 0], np.float32(2) * forms[image, 0, 1], forms[image, 1, 1]
+        for pixel in samples(len(kx)):
+            x, y = kx[pixel], ky[pixel]
+            gain = decay(xx * x * x + xy * x * y + yy * y * y)
+            row[2 * pixel], row[2 * pixel + 1] = gain * row[2 * pixel], gain * row[2 * pixel + 1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +102,10 @@ class Plane:
         moved = np.empty((len(spectra), len(self)), np.complex64, like=spectra)
         _shift(spectra, self.kx, self.ky, shifts_boxes.astype(np.float32, order="C"), moved.view(np.float32))
         return moved
+
+    def blur(self, spectra: Complex, covariances_boxes2: Real) -> None:
+        """In place, average each image over normal shifts of its own covariance, (images, 2, 2)."""
+        _blur(spectra.view(np.float32), self.kx, self.ky, (2 * np.pi**2 * covariances_boxes2).astype(np.float32))
 
     def shift_factors(self, shifts_boxes: Real) -> Complex:
         """What `shifted` multiplies by: (images, xy) -> (images, pixels), on the host."""

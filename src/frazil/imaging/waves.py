@@ -1,4 +1,4 @@
-"""Sine and cosine as polynomials. The C library's are not vectorised, and are ten times slower in a kernel."""
+"""Sine, cosine and exponential from polynomials. The C library's are not vectorised, and are ten times slower."""
 
 import numpy as np
 from numpy import float32 as f32
@@ -18,6 +18,16 @@ def sin_turns(turns: f32) -> f32:
     t = max(min(within_half, f32(0.5) - within_half), f32(-0.5) - within_half)
     t2 = t * t
     return t * (_S1 + t2 * (_S3 + t2 * (_S5 + t2 * (_S7 + t2 * (_S9 + t2 * _S11)))))
+
+
+@per_sample
+def decay(exponent: f32) -> f32:
+    """exp(-exponent) within 0.001, for an exponent of 0 or more."""
+    t = min(exponent, f32(40)) / f32(8)
+    root = f32(1) / (f32(1) + t * (f32(1) + t * (f32(0.5) + t * f32(1 / 6))))
+    root *= root
+    root *= root
+    return root * root
 
 
 @per_sample
