@@ -19,11 +19,13 @@ _STARVED_SHARE = 0.2  # Of the mean size, for 2D classes. A rare 3D state is wor
 _ROUNDS_TO_SETTLE = 3
 _SPARE_SPLITTINGS = 3
 _CYCLES_TRIED = (10.0, 5.0, 20.0)
-_SPARE_SHELLS = 6
+_SPARE_SHELLS = 3
 _SEARCHED_SHARE = 0.25
-_ROUNDS_BETWEEN_SEARCHES, _SHARP_QUALITY = 3, 0.7
+_MOVES_BETWEEN_SEARCHES = 0.12
 _MISFIT_DEVIATIONS = 3.0
 _MOVES_WHEN_CONVERGED = 0.005
+# Once 2D classes have been found on a subset, their borders only drift along the continuum of views.
+_MOVES_WHEN_2D_COMPLETED = 0.02
 
 
 def keep_classes(state: State, kept: Index) -> None:
@@ -47,7 +49,7 @@ class ClassificationSchedule:
         self._classes, self._global_search = classes, global_search
         # Particles that have been aligned already come first.
         order = np.lexsort((state.rng.random(count), state.posteriors.best["weight"] == 0))
-        self._order = order[: count if 1.5 * size > count else size]
+        self._order, self._size = order, count if 1.5 * size > count else size
         self._rows = self._subset(state)
         self._splittings_left = (
             int(np.ceil(np.log2(classes))) + _SPARE_SPLITTINGS + classes // 2 * (not state.model.flat)
@@ -56,31 +58,29 @@ class ClassificationSchedule:
         self._rounds, self._settled_rounds, self._finished = 0, -1 if state.model.flat else 1, False
         self._assigned, self._changed = np.full(count, -1), np.ones(count, bool)
         self._moves: list[float] = []
+        self._next_in_turn = self._reached_shell = 0
         self.converged = False
 
     def _subset(self, state: State) -> Index:
         """A few 2D classes need few particles, and so does their next split."""
         size = max(2 * _PARTICLES_PER_CLASS[True] * len(state.model.class_shares), _FEWEST_FOR_2D)
-        growing = state.model.flat and len(state.model.class_shares) < self._classes and 1.2 * size < len(self._order)
-        return np.sort(self._order[: size if growing else None])
+        growing = state.model.flat and len(state.model.class_shares) < self._classes and 1.2 * size < self._size
+        return np.sort(self._order[: size if growing else self._size])
 
     def next_step(self, state: State) -> Step | None:
         if self._finished:
             return None
         self._rounds += 1
         label, count = f"Round {self._rounds}", len(state.problem.spectra)
-        last_shell = min(
-            state.model.last_shell + max(_SPARE_SHELLS, state.model.last_shell // 2), state.problem.nyquist_shell
-        )
         self._note_moves(state)
         if self._splittings_left and self._settled_rounds >= _ROUNDS_TO_SETTLE:
             self._splittings_left -= 1
             if self._split(state):
                 self._settled_rounds, self._moves = 0, []
                 rows = self._rows[state.posteriors.best["weight"][self._rows] > 0]
-                return Step(label, rows, np.zeros(len(rows), bool), last_shell, align=False)
+                return Step(label, rows, np.zeros(len(rows), bool), self._last_shell(state), align=False)
             self._splittings_left = 0
-        self.converged = not self._splittings_left and self._at_rest()
+        self.converged = not self._splittings_left and self._at_rest(state)
         if self.converged and len(self._rows) < count:
             self._rows, self._moves, self.converged = np.arange(count), [], False
         self._finished = self.converged or self._rounds >= MAX_ROUNDS
@@ -91,30 +91,37 @@ class ClassificationSchedule:
         if self._splittings_left and not self._finished and len(wider := self._subset(state)) > len(self._rows):
             self._rows = wider
         self._settled_rounds += 1
-        return Step(label, self._rows, self._to_search(state), last_shell, final=self._finished)
+        return Step(label, self._rows, self._to_search(state), self._last_shell(state), final=self._finished)
+
+    def _last_shell(self, state: State) -> int:
+        """Look far past the classes' detail only while that may grow: after new classes or particles, or a gain."""
+        reached, before, self._reached_shell = state.model.last_shell, self._reached_shell, state.model.last_shell
+        growing = len(self._moves) < 2 or reached > before or self._finished
+        return min(
+            reached + (max(2 * _SPARE_SHELLS, reached // 2) if growing else _SPARE_SHELLS), state.problem.nyquist_shell
+        )
 
     def _note_moves(self, state: State) -> None:
-        assigned = state.posteriors.best["class_index"].copy()
+        best = state.posteriors.best
+        assigned = np.where(best["weight"] > 0, best["class_index"], -1)
+        known = self._assigned >= 0
+        self._assigned, self._changed = assigned, known & (assigned != self._assigned)
         if self._settled_rounds > 0 and self._rounds > 1:
-            self._moves.append(float(np.mean(assigned[self._rows] != self._assigned[self._rows])))
-        self._assigned, self._changed = assigned, assigned != self._assigned
+            self._moves.append(float(self._changed.sum() / max(known.sum(), 1)))
 
-    def _at_rest(self) -> bool:
+    def _at_rest(self, state: State) -> bool:
         """Hardly a particle changes class, or as many keep changing as before, as those between classes will."""
         moves = self._moves
         stalled = len(moves) > 4 and np.mean(moves[-2:]) > 0.9 * np.mean(moves[-4:-2])
-        return bool(len(moves) > 1 and (moves[-1] < _MOVES_WHEN_CONVERGED or stalled))
+        few = _MOVES_WHEN_2D_COMPLETED if state.model.flat and len(self._rows) > self._size else _MOVES_WHEN_CONVERGED
+        return bool(len(moves) > 1 and (moves[-1] < few or stalled))
 
     def _to_search(self, state: State) -> Flags:
-        """2D classes are not in one frame, so a particle can change class only by a global search."""
+        """2D classes are not in one frame, so only a global search finds a particle a class that it had no mode in."""
         if not self._global_search:
             return np.zeros(len(self._rows), bool)
         if state.model.flat:
-            # One that is far inside a good class can wait its turn, since the classes move slowly.
-            torn = (state.posteriors.modes["weight"][self._rows] > 0).sum(axis=1) != 1
-            blurred = class_quality(state.model)[self._assigned[self._rows]] < _SHARP_QUALITY
-            due = ((self._rows + self._rounds) % _ROUNDS_BETWEEN_SEARCHES == 0) | (self._settled_rounds <= 1)
-            return torn | blurred | due | self._changed[self._rows]
+            return self._due_for_search() | self._changed[self._rows] | (self._assigned[self._rows] < 0)
         misfit, unseen = state.posteriors.misfit[self._rows], state.posteriors.best["weight"][self._rows] == 0
         if self._finished or unseen.all():
             return unseen
@@ -122,6 +129,15 @@ class ClassificationSchedule:
         # A small class may be another molecule, whose poses were all wrong against the consensus.
         rare = state.model.class_shares[self._assigned[self._rows]] < _SEARCHED_SHARE
         return unseen | just_split | rare | (misfit > np.quantile(misfit[~unseen], 1 - _SEARCHED_SHARE))
+
+    def _due_for_search(self) -> Flags:
+        """Particles take turns, at the pace at which the classes change. After a split it is everyone's turn."""
+        count = len(self._rows)
+        due = (
+            count if self._settled_rounds <= 1 or not self._moves else count * self._moves[-1] / _MOVES_BETWEEN_SEARCHES
+        )
+        first, self._next_in_turn = self._next_in_turn, (self._next_in_turn + int(due)) % count
+        return np.isin(self._rows, np.roll(self._order[:count], -first)[: int(due)])
 
     def _split(self, state: State) -> bool:
         """Free the classes that have starved, and fill free places by cutting the least uniform classes in two."""
