@@ -42,9 +42,8 @@ def main(wanted):
         with tempfile.TemporaryDirectory() as place:
             star, truth, diameter = made_up(Path(place, "data"), box, count, symmetry, snr, top_views)
             for job, _, k in (entry.partition(" ") for entry in jobs):
-                options = {"k": int(k)} if k else {}
+                options = {"diameter": diameter} | ({"k": int(k)} if k else {})
                 options |= {} if job == "classify2d" else {"sym": symmetry}
-                options |= {} if job == "reconstruct" else {"diameter": diameter}
                 options |= {"ref": truth} if job in ("refine", "classify3d") else {}
                 flags = [word for key, value in options.items() for word in ("-" * min(len(key), 2) + key, value)]
                 summary, again = command(job, star, *flags, out=Path(place, "job")), ""

@@ -18,7 +18,7 @@ def main(box=160, count=1500):
         star, truth, diameter = made_up(folder / "data", box, count, snr=0.5)
         shape = "--sym", "C3", "--diameter", diameter
         for job, *options in [
-            ("reconstruct", "--sym", "C3"),
+            ("reconstruct", *shape),
             ("refine", "--ref", truth, *shape),
             ("classify2d", "-k", 10, "--diameter", diameter),
             ("classify3d", "--ref", truth, "-k", 3, *shape),

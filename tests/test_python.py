@@ -99,7 +99,12 @@ def test_a_refused_job_leaves_no_copy_of_its_objects(in_memory, tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "unwanted"),
-    [("import frazil.cli; frazil.cli.main(['--help'])", {"numpy", "numba"}), ("import frazil; frazil.run", {"plotly"})],
+    [
+        ("import frazil.cli; frazil.cli.main(['--help'])", {"numpy", "numba"}),
+        ("import frazil; frazil.run", {"plotly"}),
+        ("import frazil; frazil.refine", {"scipy.optimize"}),
+        ("import frazil; frazil.postprocess", {"numba"}),
+    ],
 )
 def test_heavy_libraries_are_not_imported_before_they_are_needed(code, unwanted):
     loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)

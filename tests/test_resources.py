@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import correlation
+from helpers import BOX, PIXEL, correlation
 from threadpoolctl import threadpool_info
 
 import frazil
@@ -74,7 +74,23 @@ def test_a_job_that_cannot_fit_is_refused_with_settings_that_do(simulated, tmp_p
     frazil.reconstruct(star, memory=memory, threads=32, out=tmp_path / "more memory")
     frazil.reconstruct(star, memory="700M", threads=int(threads), out=tmp_path / "fewer threads")
     with pytest.raises(frazil.InputError, match="would fit"):
-        frazil.reconstruct(star, memory="700M", threads=int(threads) + 1, out=tmp_path / "refused")
+        frazil.reconstruct(
+            star, diameter=BOX * PIXEL, memory="700M", threads=int(threads) + 1, out=tmp_path / "refused"
+        )
+
+
+def test_without_a_diameter_only_a_particle_that_is_too_wide_is_refused(truth, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "bytes_in_use", lambda: 300 * MIB)
+    narrow, wide = (
+        frazil.simulate(truth, n=200, snr=1, box=96, pixel_size=pixel, out=tmp_path / str(pixel)) / "particles.star"
+        for pixel in (4, 1.5)
+    )
+    with pytest.raises(frazil.InputError, match="would fit") as refusal:
+        frazil.reconstruct(narrow, diameter=96 * 4, memory="1M", out=tmp_path / "refused")
+    too_little = float(re.search(r"needs ([\d.]+) GiB", str(refusal.value))[1]) - 0.03
+    assert frazil.reconstruct(narrow, memory=too_little, out=tmp_path / "narrow").resolution_angstroms < 12
+    with pytest.raises(frazil.InputError, match="Å across, and the memory allows for"):
+        frazil.reconstruct(wide, memory=too_little, out=tmp_path / "wide")
 
 
 @pytest.mark.parametrize(

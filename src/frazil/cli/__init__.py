@@ -1,5 +1,7 @@
 """The `frazil` command: arguments in, a result or one message out."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -13,6 +15,7 @@ _RESUME = "The same command will go on from where it was."
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Under mpirun only the first rank speaks, and all end with its status."""
+    atexit.register(gc.freeze)  # Python would spend 0.2 s looking for cycles among the libraries' objects as it ends.
     try:
         return led_by_first_rank(lambda: _run(arguments), sys.argv[1:] if arguments is None else list(arguments))
     except InputError as error:

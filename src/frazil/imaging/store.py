@@ -30,13 +30,17 @@ Pending = Callable[[], tuple[Complex, Index]]
 
 @dataclass(frozen=True)
 class Allowance:
-    """What a rank may spend on images. `scratch` is the folder for what does not fit in `cache_bytes`."""
+    """What a rank may spend on images. `scratch` is the folder for what does not fit in `cache_bytes`.
+
+    The rest of its memory holds the grids up to `last_shell`, for a particle up to `widest_boxes` across.
+    """
 
     cache_bytes: int = 2**30
     batch_pixels: int = 2**19
     batches_at_once: int = 12
     scratch: Path | None = None
     last_shell: int = 2**31
+    widest_boxes: float = 1.0
 
 
 class Store:

@@ -30,13 +30,15 @@ _MOST_GPU_BATCHES = 8
 _NARROWEST_DIAMETER_BOXES = 0.3
 # Classes and components seldom go further, so they may be cut short, down to this, where Nyquist does not fit.
 _COARSEST_CUT_ANGSTROMS = 8.0
+# These know the particle's diameter before they make a grid, so they can begin without room for one that fills the box.
+_ESTIMATING_FIRST = ("half maps", "2D classes", "3D classes")
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`maps` counts classes or components. Without a diameter, the particle may fill the box."""
+    """`maps` counts classes or components. Without a diameter, the job will estimate one."""
 
     kind: Literal["half maps", "2D classes", "3D classes", "first maps", "components"]
     maps: int = 1
@@ -64,9 +66,7 @@ class _Demand:
         if kind == "half maps":
             at_once = at_once if size <= LARGEST_SIDE_BY_SIDE else 1
             final = math.prod(Grid.of(size, oversampling_for(self.diameter_boxes, unmasked=True)).shape)
-            return 32 * final + max(
-                16 * voxels + 10 * real, (18 * final + 6 * real) * at_once + 8 * real, (23 + 12 * at_once) * real
-            )
+            return 32 * final + (23 + 12 * at_once) * real
         if kind == "components":
             bundles = 1 + math.ceil((maps + 2) / LANES) + math.ceil((maps + 6) / LANES)
             mean = 56 * math.prod(Grid.of(self.box).shape) + 8 * whole
@@ -74,6 +74,10 @@ class _Demand:
         return maps * (24 * voxels + 8 * real + 2 * whole + _BANK_BYTES * (not flat)) + at_once * (
             18 * voxels + 4 * real
         )
+
+    def narrower(self) -> list["_Demand"]:
+        """Down to where the grids stop shrinking."""
+        return [replace(self, diameter_boxes=percent / 100) for percent in range(99, 61, -1)]
 
     @property
     def batches_at_once(self) -> int:
@@ -115,8 +119,9 @@ def _refusal(demand: _Demand, spare_bytes: int, in_use: int, given: Room, pixel_
         {f"{option} {k}": replace(demand, work=replace(work, maps=k)) for k in range(work.maps - 1, 1, -1)}
     )
     if work.diameter_angstroms is None:
-        widths = {f"--diameter {int(d * box_angstroms)} or less": d for d in (0.9, 0.8, 0.7, 0.6)}
-        remedies += first_that_fits({name: replace(demand, diameter_boxes=d) for name, d in widths.items()})
+        remedies += first_that_fits(
+            {f"--diameter {int(less.diameter_boxes * box_angstroms)} or less": less for less in demand.narrower()}
+        )
     boxes = range(demand.box // 16 * 16, 31, -16)
     remedies += first_that_fits(
         {
@@ -146,6 +151,10 @@ def plan_memory(particles: Particles, work: Workload) -> Allowance:
     if work.kind == "first maps" and not known:
         # A fine grid goes with a narrow particle, which needs the least oversampling.
         demand = replace(demand, diameter_boxes=_NARROWEST_DIAMETER_BOXES)
+    widest = 1.0
+    if demand.bytes > spare_bytes and not known and work.kind in _ESTIMATING_FIRST:
+        demand = next((less for less in demand.narrower() if less.bytes <= spare_bytes), demand)
+        widest = demand.diameter_boxes
     if demand.bytes > spare_bytes:
         raise _refusal(demand, spare_bytes, in_use, given, particles.pixel_angstroms)
 
@@ -163,6 +172,5 @@ def plan_memory(particles: Particles, work: Workload) -> Allowance:
         limit = box_angstroms / demand.last_shell
         log.warning("The %s stop at %.1f Å, to fit in memory. All detail needs --memory %s.", work.kind, limit, whole)
     cache_bytes = (given.gpu_bytes or spare_bytes) - demand.bytes
-    return Allowance(
-        cache_bytes, device.enlarged(demand.batch_pixels), demand.batches_at_once, given.scratch, demand.last_shell
-    )
+    batch_pixels = device.enlarged(demand.batch_pixels)
+    return Allowance(cache_bytes, batch_pixels, demand.batches_at_once, given.scratch, demand.last_shell, widest)

@@ -21,12 +21,17 @@ _MOST_CORRELATION_FROM_MASK = 0.1
 log = logging.getLogger(__name__)
 
 
-def at_nyquist(resolution_angstroms: float, pixel_angstroms: float) -> bool:
+def _at_nyquist(resolution_angstroms: float, pixel_angstroms: float) -> bool:
     return resolution_angstroms < 2.05 * pixel_angstroms
 
 
+def resolution_verdict(resolution_angstroms: float, pixel_angstroms: float) -> str:
+    at_limit = _at_nyquist(resolution_angstroms, pixel_angstroms)
+    return f"Resolution {resolution_angstroms:.2f} Å (FSC 0.143{', the limit of these pixels' if at_limit else ''})."
+
+
 def check_nyquist(resolution_angstroms: float, pixel_angstroms: float) -> None:
-    if at_nyquist(resolution_angstroms, pixel_angstroms):
+    if _at_nyquist(resolution_angstroms, pixel_angstroms):
         log.warning(
             "The resolution is at the limit of the pixels (Nyquist). The images may hold detail finer than %.2f Å: "
             "extract them again with smaller pixels.",

@@ -1,4 +1,4 @@
-"""What `refine` and `reconstruct` both write."""
+"""What the EM jobs write: the figures of their problem, and half maps."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from frazil.bayes.model import Problem
 from frazil.compute.progress import stage
 from frazil.data import Map
 from frazil.formats.mrc import write_map
-from frazil.jobs.diagnosis import at_nyquist, check_nyquist, check_views
+from frazil.jobs.diagnosis import check_nyquist, check_views
 from frazil.jobs.folder import Job
 from frazil.jobs.resources import resource_figures
 from frazil.maps.fsc import crossing
@@ -19,11 +19,6 @@ from frazil.report.picture import Picture
 from frazil.report.surfaces import surfaces
 
 MAP_FILES = ["map.mrc", "half1.mrc", "half2.mrc"]
-
-
-def resolution_verdict(resolution_angstroms: float, pixel_angstroms: float) -> str:
-    at_limit = at_nyquist(resolution_angstroms, pixel_angstroms)
-    return f"Resolution {resolution_angstroms:.2f} Å (FSC 0.143{', the limit of these pixels' if at_limit else ''})."
 
 
 def problem_figures(problem: Problem) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from frazil.data import InputError, Map, Real
 from frazil.formats.models import is_model, read_atoms
 from frazil.formats.mrc import read_header, read_map, write_map
 from frazil.formats.postprocess_star import write_postprocess_star
-from frazil.jobs.diagnosis import check_mask, check_nyquist, check_views, doubt_about
+from frazil.jobs.diagnosis import check_mask, check_nyquist, check_views, doubt_about, resolution_verdict
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import fitted_map, fitted_mask
 from frazil.jobs.options import (
@@ -26,7 +26,6 @@ from frazil.jobs.options import (
     check_pixel_size,
     require,
 )
-from frazil.jobs.outputs import resolution_verdict
 from frazil.jobs.results import Postprocessed
 from frazil.maps.atoms import density_of, natural_centre
 from frazil.maps.fsc import crossing, fsc, masked_fsc

@@ -1,15 +1,15 @@
 """`frazil reconstruct`."""
 
 import logging
-import math
 from typing import Unpack
 
-from frazil.bayes.model import Problem
 from frazil.bayes.start import reconstruct_from
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.budget import Workload
+from frazil.jobs.diagnosis import resolution_verdict
 from frazil.jobs.folder import running
 from frazil.jobs.options import (
+    Diameter,
     OnProgress,
     Out,
     Overwrite,
@@ -17,11 +17,13 @@ from frazil.jobs.options import (
     Seed,
     Settings,
     Sym,
+    diameter_in_boxes,
 )
-from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
+from frazil.jobs.outputs import MAP_FILES, save_reconstruction
 from frazil.jobs.particle_files import load_particles, split_halves
 from frazil.jobs.results import Reconstruction
 from frazil.jobs.rounds import Rounds
+from frazil.jobs.starting import pose_problem
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ def reconstruct(
     particles: ParticleFile,
     *,
     sym: Sym = "C1",
+    diameter: Diameter = None,
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -40,11 +43,11 @@ def reconstruct(
     with running("reconstruct", locals()) as job:
         particles = job.file(particles)
         symmetry = point_group(sym)
-        work = Workload("half maps", diameter_angstroms=math.inf)
+        work = Workload("half maps", diameter_angstroms=diameter)
         loaded = load_particles(particles, settings, work, fewest=2, posed=True)
         given = loaded.usable
         assert given.poses is not None
-        halves = split_halves(loaded, job.rng)
+        width, halves = diameter_in_boxes(diameter, given), split_halves(loaded, job.rng)
         loaded.claim(job, MAP_FILES, [])
         if (given.halves < 0).any():
             log.warning(
@@ -52,7 +55,7 @@ def reconstruct(
                 "the halves made here are not independent and their FSC is too high.",
                 particles,
             )
-        problem = Problem(loaded.spectra(job), halves, symmetry, diameter_boxes=1.0)
+        problem = pose_problem(job, loaded, halves, symmetry, width)
         figures, pictures = save_reconstruction(
             job, reconstruct_from(problem, given.poses, job.rng, Rounds(job.checkpoints))
         )

@@ -13,7 +13,7 @@ from frazil.data import InputError, Poses
 from frazil.formats.particles import with_corrected_optics
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.budget import Workload
-from frazil.jobs.diagnosis import DOUBT
+from frazil.jobs.diagnosis import DOUBT, resolution_verdict
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import fitted_mask
 from frazil.jobs.options import (
@@ -30,7 +30,7 @@ from frazil.jobs.options import (
     Sym,
     diameter_in_boxes,
 )
-from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
+from frazil.jobs.outputs import MAP_FILES, save_reconstruction
 from frazil.jobs.particle_files import load_for_alignment, save_particles, split_halves
 from frazil.jobs.results import Refinement
 from frazil.jobs.rounds import Rounds

@@ -34,6 +34,11 @@ def pose_problem(
     """Read the images. `width` is the diameter in boxes, if it is known."""
     given, spectra = loaded.usable, loaded.spectra(job)
     width = width or diameter_from_images(spectra)
+    if width > loaded.allowance.widest_boxes:
+        raise InputError(
+            f"The particle is about {width * spectra.box_angstroms:.0f} Å across, and the memory allows for "
+            f"{loaded.allowance.widest_boxes * spectra.box_angstroms:.0f} Å. Raise --memory, or give its --diameter."
+        )
     grid = f"box {given.box}, {given.pixel_angstroms:.4g} Å per pixel"
     log.info("%d particles, %s, %s, diameter %.0f Å.", len(given), grid, symmetry.name, width * spectra.box_angstroms)
     return Problem(spectra, halves, symmetry, width, **more)

@@ -1,7 +1,7 @@
 """Finding the symmetry axes of a map that lies in any orientation."""
 
 import numpy as np
-from scipy import ndimage, optimize
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from frazil.data import Real
@@ -17,6 +17,8 @@ _SLICES, _MOST_MATES = 4, 6
 
 def symmetry_frame(values: Real, symmetry: Symmetry, last_shell: int, rng: np.random.Generator) -> tuple[Real, Real]:
     """The rotation from the standard frame into the map's, and the centre of symmetry in boxes (xyz)."""
+    from scipy import optimize  # It is slow to load, and few jobs get here.
+
     projector, plane = Projector(values[None]), full_plane(values.shape[-1]).up_to(last_shell)
     mates = symmetry.rotations[np.append(0, 1 + rng.permutation(len(symmetry) - 1)[: _MOST_MATES - 1])]
     probes = mates[:, None] @ Rotation.random(_SLICES, rng=rng).as_matrix()
