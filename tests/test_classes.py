@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import mrcfile
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import frazil
 from frazil.bayes.abinitio import pose_agreement
-from frazil.bayes.classification import keep_classes
+from frazil.bayes.classification import ClassificationSchedule, keep_classes
 from frazil.bayes.em import State
 from frazil.bayes.model import Problem
 from frazil.bayes.own_power import settled_ssnr
@@ -200,6 +202,20 @@ def test_particles_of_a_dropped_3d_class_keep_their_poses(simulated, rng):
     keep_classes(state, np.array([0, 2]))
     assert state.posteriors.best["class_index"][:3].tolist() == [0, 0, 1]
     assert state.posteriors.best["rotation"] == pytest.approx(particles.poses.rotations, abs=1e-6)
+
+
+def test_posed_particles_that_wait_outside_the_subset_do_not_count_as_settled(rng):
+    count = 100_000
+    problem = SimpleNamespace(spectra=range(count), nyquist_shell=20)
+    model = SimpleNamespace(flat=False, class_shares=np.full(2, 0.5), last_shell=10)
+    state = State(problem, model, Posteriors.unknown(count), rng)
+    state.posteriors.best["weight"], state.posteriors.best["class_index"] = 1, np.arange(count) % 2
+    schedule = ClassificationSchedule(state, 2, global_search=False)
+    for moving_share in (0.05, 0.04, 0.03, 0.02, 0.01, 0.001):
+        rows = schedule.next_step(state).rows
+        assert len(rows) < count / 10
+        state.posteriors.best["class_index"][rows[: int(moving_share * len(rows))]] ^= 1
+    assert len(schedule.next_step(state).rows) == count
 
 
 def test_a_minority_of_another_molecule_gets_a_class(truth, tmp_path):

@@ -95,11 +95,10 @@ class ClassificationSchedule:
 
     def _last_shell(self, state: State) -> int:
         """Look far past the classes' detail only while that may grow: after new classes or particles, or a gain."""
-        reached, before, self._reached_shell = state.model.last_shell, self._reached_shell, state.model.last_shell
-        growing = len(self._moves) < 2 or reached > before or self._finished
-        return min(
-            reached + (max(2 * _SPARE_SHELLS, reached // 2) if growing else _SPARE_SHELLS), state.problem.nyquist_shell
-        )
+        reached = state.model.last_shell
+        growing = len(self._moves) < 2 or reached > self._reached_shell or self._finished
+        spare, self._reached_shell = max(2 * _SPARE_SHELLS, reached // 2) if growing else _SPARE_SHELLS, reached
+        return min(reached + spare, state.problem.nyquist_shell)
 
     def _note_moves(self, state: State) -> None:
         best = state.posteriors.best
@@ -107,7 +106,7 @@ class ClassificationSchedule:
         known = self._assigned >= 0
         self._assigned, self._changed = assigned, known & (assigned != self._assigned)
         if self._settled_rounds > 0 and self._rounds > 1:
-            self._moves.append(float(self._changed.sum() / max(known.sum(), 1)))
+            self._moves.append(float(self._changed[self._rows].sum() / max(known[self._rows].sum(), 1)))
 
     def _at_rest(self, state: State) -> bool:
         """Hardly a particle changes class, or as many keep changing as before, as those between classes will."""
@@ -132,12 +131,11 @@ class ClassificationSchedule:
 
     def _due_for_search(self) -> Flags:
         """Particles take turns, at the pace at which the classes change. After a split it is everyone's turn."""
-        count = len(self._rows)
-        due = (
-            count if self._settled_rounds <= 1 or not self._moves else count * self._moves[-1] / _MOVES_BETWEEN_SEARCHES
-        )
-        first, self._next_in_turn = self._next_in_turn, (self._next_in_turn + int(due)) % count
-        return np.isin(self._rows, np.roll(self._order[:count], -first)[: int(due)])
+        share = self._moves[-1] / _MOVES_BETWEEN_SEARCHES if self._moves and self._settled_rounds > 1 else 1
+        queue = np.roll(self._order[: len(self._rows)], -self._next_in_turn)
+        due = queue[: int(share * len(queue))]
+        self._next_in_turn = (self._next_in_turn + len(due)) % len(queue)
+        return np.isin(self._rows, due)
 
     def _split(self, state: State) -> bool:
         """Free the classes that have starved, and fill free places by cutting the least uniform classes in two."""
