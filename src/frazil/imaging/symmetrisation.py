@@ -117,7 +117,7 @@ class Symmetriser:
         centre = np.full(len(turns), (shape[1] - 1) // 2 * steps[1:].sum())
         return np.column_stack([turns[:, 0], steps @ turns, centre, signs]).astype(np.intp)
 
-    def apply(self, grids: Sequence[Real], radius_voxels: float) -> None:
+    def apply(self, grids: Sequence[Real], radius_voxels: float = math.inf) -> None:
         """In place and out to a radius, on (z, y, x, 4) each. Their planes at x = 0 must be complete."""
         shape = grids[0].shape[:3]
         radius = min(radius_voxels, shape[2] - 1.01)  # The outermost voxels would be turned off the grid.
