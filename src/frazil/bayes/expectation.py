@@ -151,7 +151,7 @@ def _sum_statistics(
         seen = images.plane.up_to(model.last_shell).power(images.spectra)
         terms = _Terms(spectra.groups[batch.rows], seen, found.mean(found.cross), found.mean(found.power), found)
         belonging = np.ones(len(batch))
-        if problem.power_factor is None:
+        if problem.gold_standard:
             belonging, terms.contrast = weigh(batch, images, terms)
         if step.fit_ctf:
             best = found.poses[found.firsts]
@@ -162,7 +162,9 @@ def _sum_statistics(
         if drift.any():
             found = replace(found, poses=moved(found.poses, drift * (0.5 - batch.half)))
         own.update(batch.places, found, problem.symmetry)
-        points = quadrature(found, 4 if step.final else 2, dice)
+        # Two points are all that the one angle of a 2D class needs.
+        points, shift_covariances = quadrature(found, 4 if step.final and not model.flat else 2, dice)
+        images.plane.blur(images.spectra, shift_covariances)
         points["weight"] *= belonging[points["image"]]
         return (batch.half, images, points), terms
 

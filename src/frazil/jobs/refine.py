@@ -13,7 +13,7 @@ from frazil.data import InputError, Poses
 from frazil.formats.particles import with_corrected_optics
 from frazil.imaging.symmetry import point_group
 from frazil.jobs.budget import Workload
-from frazil.jobs.diagnosis import DOUBT
+from frazil.jobs.diagnosis import DOUBT, resolution_verdict
 from frazil.jobs.folder import running
 from frazil.jobs.map_files import fitted_mask
 from frazil.jobs.options import (
@@ -30,7 +30,7 @@ from frazil.jobs.options import (
     Sym,
     diameter_in_boxes,
 )
-from frazil.jobs.outputs import MAP_FILES, resolution_verdict, save_reconstruction
+from frazil.jobs.outputs import MAP_FILES, save_reconstruction
 from frazil.jobs.particle_files import load_for_alignment, save_particles, split_halves
 from frazil.jobs.results import Refinement
 from frazil.jobs.rounds import Rounds
@@ -77,7 +77,7 @@ def refine(
             raise InputError(f"{mask} can only be placed on a map in a known frame. Give --ref or --local as well.")
         reference = BlurredReference.load(ref, initial_resolution, given)
         support = fitted_mask(mask, given.box, given.pixel_angstroms, ref) if mask else None
-        width, halves = diameter_in_boxes(diameter, given) or reference.width(), split_halves(loaded, job.rng)
+        width, halves = diameter_in_boxes(diameter, given) or reference.width, split_halves(loaded, job.rng)
         loaded.claim(job, [*MAP_FILES, "particles.star"], [ref, mask])
 
         problem, rounds = pose_problem(job, loaded, halves, symmetry, width, mask=support), Rounds(job.checkpoints)
