@@ -7,12 +7,13 @@ from scipy.spatial.transform import Rotation
 
 import frazil
 from frazil.covariance import harmonics
+from frazil.covariance.band import nuisance_volumes
 from frazil.covariance.coordinates import Measurements
 from frazil.covariance.even_views import EvenViews
 from frazil.covariance.low_resolution import HarmonicBasis, NormalEquations, hemisphere, least_squares_covariances
 from frazil.covariance.mixture import find_states
+from frazil.covariance.moments import LOTS, Moments
 from frazil.covariance.solver import covariance_transform
-from frazil.covariance.subspace import LOTS, Moments, nuisance_volumes
 from frazil.imaging.backprojection import Backprojection
 from frazil.imaging.bundles import BundleSums, bundle_slices, bundled
 from frazil.imaging.grid import Grid

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from frazil.compute.progress import Remember
+from frazil.covariance.band import Band, mixed
 from frazil.covariance.components import Components, refine, search
 from frazil.covariance.coordinates import Measurements, measure
 from frazil.covariance.dataset import Dataset
@@ -14,7 +15,6 @@ from frazil.covariance.mean import Mean
 from frazil.covariance.mixture import States, find_states
 from frazil.covariance.rank import Validation, validate
 from frazil.covariance.solver import descending_eigenpairs
-from frazil.covariance.subspace import Band, mixed
 from frazil.data import Real
 from frazil.maps.fsc import crossing, last_useful_shell
 from frazil.maps.resample import resize

@@ -6,19 +6,12 @@ import numpy as np
 
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
+from frazil.covariance.band import NUISANCES, Band, mixed
 from frazil.covariance.denoise import denoised, half_ssnr
 from frazil.covariance.local_changes import LocalChanges
-from frazil.covariance.subspace import (
-    NUISANCES,
-    Band,
-    Moments,
-    Subspace,
-    free_prior,
-    mixed,
-    nuisances_alone,
-    power_step,
-    principal_axes,
-)
+from frazil.covariance.moments import Moments, nuisances_alone, principal_axes
+from frazil.covariance.subspace import Subspace, free_prior
+from frazil.covariance.sweeps import power_step
 from frazil.data import Index, Real
 from frazil.maps.fsc import fsc
 

@@ -9,10 +9,11 @@ from scipy import linalg
 from frazil.compute import ranks
 from frazil.compute.device import put, to_host
 from frazil.compute.progress import stage
+from frazil.covariance.band import NUISANCES
 from frazil.covariance.components import Components
 from frazil.covariance.dataset import Batch
 from frazil.covariance.solver import semidefinite
-from frazil.covariance.subspace import NUISANCES, Subspace
+from frazil.covariance.subspace import Subspace
 from frazil.data import Index, Real
 
 _LEAST_VARIANCE = 1e-2

@@ -7,7 +7,7 @@ express is kept too, under a Wiener filter.
 
 import numpy as np
 
-from frazil.covariance.subspace import Band
+from frazil.covariance.band import Band
 from frazil.data import Real
 from frazil.maps import fourier
 from frazil.maps.resample import blur

@@ -17,10 +17,11 @@ from frazil.compute.device import to_host
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.covariance import harmonics
+from frazil.covariance.band import Band
 from frazil.covariance.dataset import Batch
 from frazil.covariance.even_views import EvenViews
 from frazil.covariance.solver import backproject, covariance_transform, descending_eigenpairs, solve
-from frazil.covariance.subspace import Band, Subspace, free_prior
+from frazil.covariance.subspace import Subspace, free_prior
 from frazil.data import Complex, Flags, Index, Real
 from frazil.imaging.plane import Plane
 from frazil.maps import fourier

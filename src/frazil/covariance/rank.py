@@ -6,18 +6,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from frazil.compute.progress import stage
+from frazil.covariance.band import NUISANCES, Band, mixed
 from frazil.covariance.dataset import Dataset
+from frazil.covariance.moments import LOTS, nuisances_alone
 from frazil.covariance.solver import descending_eigenpairs, semidefinite
-from frazil.covariance.subspace import (
-    LOTS,
-    NUISANCES,
-    Band,
-    Subspace,
-    free_prior,
-    mixed,
-    nuisances_alone,
-    sweep,
-)
+from frazil.covariance.subspace import Subspace, free_prior
+from frazil.covariance.sweeps import sweep
 from frazil.data import Index, Poses, Real
 from frazil.maps import fourier
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from frazil.compute.progress import stage
 from frazil.covariance.analysis import Variability, analyse
+from frazil.covariance.band import mixed
 from frazil.covariance.dataset import Dataset
 from frazil.covariance.mean import Mean, estimate_mean
-from frazil.covariance.subspace import mixed
 from frazil.data import InputError, Map, Particles, Poses, Real, Table
 from frazil.formats.mrc import write_map
 from frazil.imaging.symmetry import point_group
