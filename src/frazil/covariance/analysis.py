@@ -1,25 +1,30 @@
 """The whole method, from posed particles to components, coordinates and states."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from frazil.compute.progress import Remember
 from frazil.covariance.band import Band, mixed
-from frazil.covariance.components import Components, refine, search
+from frazil.covariance.components import Components, first_guess, refine, search
 from frazil.covariance.coordinates import Measurements, measure
 from frazil.covariance.dataset import Dataset
 from frazil.covariance.low_resolution import LowResolution, low_resolution_covariance
 from frazil.covariance.mean import Mean
 from frazil.covariance.mixture import States, find_states
+from frazil.covariance.multiplets import Basis, Multiplets, kind_sizes
 from frazil.covariance.rank import Validation, validate
 from frazil.covariance.solver import descending_eigenpairs
+from frazil.covariance.turning import has_symmetry
 from frazil.data import Real
 from frazil.maps.fsc import crossing, last_useful_shell
 from frazil.maps.resample import resize
 
 _SPARE_COMPONENTS = 2
+# Their moments grow with the fourth power of their number.
+_MOST_CANDIDATES = 48
 # To find a component takes far more particles than to confirm it.
 _HELD_OUT_ONE_IN = 5
 _COARSE_PASSES, _FINE_PASSES = 4, 2
@@ -71,56 +76,81 @@ def _widened(band: Band, mask: Real) -> Band:
     return Band(band.data, band.mean, mask, min(math.ceil(_BAND_GROWTH * band.last_shell), band.mean.last_shell))
 
 
-def _carried_up(
-    band: Band, mask: Real, validation: Validation, rank: int, remember: Remember
-) -> tuple[Components, int]:
+def _kinds_to_add(validation: Validation, most_components: int) -> list[int]:
+    """A kind of multiplet whose candidates all passed may have more, enough to fill the places after its last one."""
+    multiplets, added, room = validation.multiplets, [], _MOST_CANDIDATES - len(validation.multiplets)
+    for span in multiplets.spans:
+        kind, size = multiplets.kinds[span.start], span.stop - span.start
+        if span.stop <= min(validation.rank, most_components) and kind not in multiplets.kinds[span.stop :]:
+            count = min(math.ceil((most_components + 1 - span.stop) / size), max(room // size, 0))
+            added, room = added + [kind] * count, room - count * size
+    return added
+
+
+def _found(
+    fine: Band, mask: Real, most_components: int, rng: np.random.Generator, remember: Remember
+) -> tuple[LowResolution, Validation, int]:
+    """Search most of the particles for candidates, and test those on the rest. Also returns the passes made."""
+    data = fine.data
+    coarse = Band(data, fine.mean, mask, max(round(fine.last_shell / _BAND_GROWTH), min(fine.last_shell, 8)))
+    bands = [coarse] * _COARSE_PASSES + [fine] * _FINE_PASSES
+    molecules = np.unique(data.molecules, return_inverse=True)[1]
+    held_out = rng.permutation(molecules.max() + 1)[molecules] % _HELD_OUT_ONE_IN == 0
+    first = Multiplets.of_every_kind(data.implied.name, most_components + _SPARE_COMPONENTS)
+    low_resolution = remember(lambda: low_resolution_covariance(coarse, ~held_out, len(first) // 2))
+
+    def tested(new: Multiplets, earlier: Basis | None = None) -> Validation:
+        def searched() -> Basis:
+            start, multiplets = first_guess(coarse, low_resolution.leading, new, rng), new
+            if earlier:
+                start, multiplets = np.concatenate([coarse.resized(earlier.volumes), start]), earlier.multiplets + new
+            return search(bands, start, multiplets, data.copies_of(~held_out))
+
+        # Each candidate more would raise the edge of the noise for all of its kind.
+        candidates = remember(searched).leading(len(first))
+        return remember(lambda: validate(fine, candidates, data.copies_of(held_out), rng))
+
+    validation, searches = tested(first), 1
+    if kinds := _kinds_to_add(validation, most_components):
+        validation, searches = tested(Multiplets.of_kinds(first.group, kinds), validation), 2
+    return low_resolution, validation, 1 + searches * (len(bands) + 2)
+
+
+def _carried_up(band: Band, mask: Real, start: Basis, rank: int, remember: Remember) -> tuple[Band, Components, int]:
     """Refine on all particles, widening the band until it holds the components. Also returns the passes made."""
-
-    def refined(band: Band, volumes: Real, variances: Real) -> Components:
-        arrays = remember(lambda: vars(refine(band, volumes, variances)) | {"band": None})
-        return Components(**arrays | {"band": band})
-
-    count = max(rank, 1)
     band = _widened(band, mask) if rank else band
-    components, passes = refined(band, validation.volumes[:count], np.maximum(validation.variances[:count], 0)), 1
+    components, passes = remember(partial(refine, band, start)), 1
     while rank and passes < _MOST_REFINEMENTS:
         if max(map(last_useful_shell, components.fsc)) >= band.last_shell and band.last_shell < band.mean.last_shell:
             band = _widened(band, mask)
         elif passes >= _FEWEST_REFINEMENTS:
             break
-        components, passes = refined(band, components.volumes, components.variances), passes + 1
-    return components, passes
+        components, passes = remember(partial(refine, band, components)), passes + 1
+    return band, components, passes
 
 
-def _on_principal_axes(components: Components, measured: Measurements) -> tuple[Real, Measurements]:
-    """The weights that make orthogonal volumes of the components, and positions of unit covariance along those."""
+def _on_principal_axes(components: Components, measured: Measurements, count: int) -> tuple[Real, Measurements]:
+    """Weights that make `count` orthogonal volumes of the components, and positions of unit covariance along those."""
     centre, covariance = measured.spread()
     root = np.linalg.cholesky(covariance)
     flat = components.volumes.reshape(len(root), -1)
     weights = root @ descending_eigenpairs(root.T @ (flat @ flat.T) @ root)[1]
     # An eigenvector has no sign of its own. Positive coordinates are to add density where the change is greatest.
     weights *= [1 if np.max(values) >= -np.min(values) else -1 for values in mixed(weights, flat)]
-    return weights, measured.transformed(np.linalg.inv(weights), centre)
+    return weights[:, :count], measured.transformed(np.linalg.inv(weights)[:count], centre)
 
 
 def analyse(
     data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np.random.Generator, remember: Remember
 ) -> Variability:
-    fine = Band(data, mean, mask, _search_shell(data, mean))
-    coarse = Band(data, mean, mask, max(round(fine.last_shell / _BAND_GROWTH), min(fine.last_shell, 8)))
-    count = most_components + _SPARE_COMPONENTS
-    molecules = np.unique(data.molecules, return_inverse=True)[1]
-    held_out = rng.permutation(molecules.max() + 1)[molecules] % _HELD_OUT_ONE_IN == 0
-    low_resolution = remember(lambda: low_resolution_covariance(coarse, ~held_out, count // 2))
-    bands = [coarse] * _COARSE_PASSES + [fine] * _FINE_PASSES
-    candidates, variances = remember(
-        lambda: search(bands, low_resolution.leading, count, data.copies_of(~held_out), rng)
-    )
-    validation = remember(lambda: validate(fine, candidates, variances, data.copies_of(held_out), rng))
+    # Multiplets fill all that the group turns the mask onto, and an axis of high order has too many kinds of them.
+    if sum(kind_sizes(data.symmetry.name)) > _MOST_CANDIDATES or not has_symmetry(mask, data.symmetry):
+        data = replace(data, expanded=True)
+    band = Band(data, mean, mask, _search_shell(data, mean))
+    low_resolution, validation, finding_passes = _found(band, mask, most_components, rng, remember)
     rank = min(validation.rank, most_components)
-
-    components, refinements = _carried_up(fine, mask, validation, rank, remember)
-    weights, measured = _on_principal_axes(components, measure(components))
+    band, components, refinements = _carried_up(band, mask, validation.leading(max(rank, 1)), rank, remember)
+    weights, measured = _on_principal_axes(components, measure(band, components), max(rank, 1))
     order = len(data.symmetry)
     one_copy_each = np.arange(0, len(data), order) + rng.integers(order, size=len(data) // order)
     states = find_states(measured, one_copy_each, rng) if rank else States.single(len(data), 1)
@@ -133,9 +163,8 @@ def analyse(
         np.array([crossing(curve) for curve in curves]),
         *measured.posterior(),
         states,
-        components.band.nuisance_deviations(components.nuisance_covariance),
+        band.nuisance_deviations(components.nuisance_covariance),
         low_resolution,
         validation,
-        # Mean, least squares, search, rank, eigenvolumes, coordinates.
-        passes=3 + 1 + len(bands) + 2 + refinements + 1,
+        passes=mean.passes + finding_passes + refinements + 1,
     )

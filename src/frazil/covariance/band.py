@@ -12,6 +12,7 @@ from scipy import fft, linalg
 
 from frazil.covariance.dataset import Dataset
 from frazil.covariance.mean import Mean
+from frazil.covariance.multiplets import Multiplets
 from frazil.data import Real
 from frazil.imaging.bundles import Bundle
 from frazil.maps import fourier
@@ -30,6 +31,11 @@ def nuisance_volumes(values: Real) -> Real:
     x = (np.arange(size, dtype=np.float32) - size // 2) / size
     y, z = x[:, None], x[:, None, None]
     return np.stack([values, y * dz - z * dy, z * dx - x * dz, x * dy - y * dx, dx, dy, dz])
+
+
+def nuisance_matrices(turns: Real) -> Real:
+    """`Multiplets.matrices` for those of a symmetric map. Each three derivatives turn as a vector does."""
+    return linalg.block_diag(np.ones((len(turns), 1, 1)), turns, turns)
 
 
 def mixed(weights: Real, volumes: Real) -> Real:
@@ -84,9 +90,9 @@ class Band:
         beside = (seen - seen @ self._nuisance_axes @ self._nuisance_axes.T).astype(float)
         return beside @ beside.T
 
-    def orthonormaliser(self, volumes: Real) -> Real:
-        """The weights with which `mixed` does Gram-Schmidt."""
-        gram = self.gram(volumes)
+    def orthonormaliser(self, volumes: Real, multiplets: Multiplets) -> Real:
+        """The weights with which `mixed` does Gram-Schmidt. The result has the same multiplets."""
+        gram = multiplets.averaged(self.gram(volumes))
         lower = np.linalg.cholesky(gram + np.diag(1e-6 * np.diag(gram) + 1e-30))
         return linalg.solve_triangular(lower, np.eye(len(gram)), lower=True).T
 

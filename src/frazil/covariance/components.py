@@ -1,6 +1,7 @@
 """From the low-resolution eigenvolumes to the leading ones at all the resolution that the data hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from frazil.covariance.band import NUISANCES, Band, mixed
 from frazil.covariance.denoise import denoised, half_ssnr
 from frazil.covariance.local_changes import LocalChanges
 from frazil.covariance.moments import Moments, nuisances_alone, principal_axes
+from frazil.covariance.multiplets import Basis, Multiplets
 from frazil.covariance.subspace import Subspace, free_prior
 from frazil.covariance.sweeps import power_step
+from frazil.covariance.turning import symmetrised
 from frazil.data import Index, Real
 from frazil.maps.fsc import fsc
 
@@ -22,59 +25,71 @@ _NOT_LOCAL = 0.5
 _SPARE_SSNR = 0.1
 
 
-def _next_basis(band: Band, products: Real, moments: Moments, covariance: Real) -> tuple[Real, Real]:
-    """The weights that make an orthonormal basis of the `products`, the strongest first, and its variances."""
+def _next_basis(
+    band: Band, products: Real, multiplets: Multiplets, moments: Moments, covariance: Real
+) -> tuple[Real, Basis]:
+    """The weights that make an orthonormal basis of the `products`, the strongest first, and that basis."""
     variances, axes = principal_axes(covariance)
     weights = np.linalg.pinv(moments.mean_information[NUISANCES:, NUISANCES:]) @ axes
-    return weights @ band.orthonormaliser(mixed(weights, products)), np.maximum(variances, 0)
+    multiplets = multiplets.along(axes)
+    weights = weights @ band.orthonormaliser(mixed(weights, products), multiplets)
+    return weights, Basis(mixed(weights, products), np.maximum(variances, 0), multiplets)
 
 
 @stage("search")
-def search(bands: list[Band], start: Real, count: int, copies: Index, rng: np.random.Generator) -> tuple[Real, Real]:
-    """Candidates and their variances, after a pass over some images in each band.
+def first_guess(band: Band, leading: Real, multiplets: Multiplets, rng: np.random.Generator) -> Real:
+    """Random mixes of the `leading` volumes, each plus a random local change.
 
-    Random local changes make up the `count`. They grow into whatever is too small to show at low resolution.
+    Those grow into whatever is too small to show at low resolution.
     """
-    band, guides = bands[0], {band: LocalChanges(band) for band in set(bands)}
-    noise = rng.standard_normal((count - len(start), *band.mask.shape), np.float32)
-    spare = [guides[band].regularised(values, np.full(band.last_shell + 1, _SPARE_SSNR)) for values in noise]
-    volumes = np.concatenate([band.resized(start) * band.mask, spare])
-    volumes, variances = mixed(band.orthonormaliser(volumes), volumes), np.zeros(count)
+
+    def of_unit_power(volumes: Real) -> Real:
+        return mixed(np.diag((np.diag(band.gram(volumes)) + 1e-30) ** -0.5), volumes)
+
+    guide, noise = LocalChanges(band), rng.standard_normal((len(multiplets), *band.mask.shape), np.float32)
+    spare = parallel_map(partial(guide.regularised, ssnr=np.full(band.last_shell + 1, _SPARE_SSNR)), noise)
+    weights = rng.normal(0, len(leading) ** -0.5, (len(leading), len(multiplets)))
+    volumes = mixed(weights, of_unit_power(band.resized(leading) * band.mask)) + of_unit_power(np.stack(spare))
+    return symmetrised(volumes, multiplets, band.last_shell, band.data.oversampling)
+
+
+@stage("search")
+def search(bands: list[Band], start: Real, multiplets: Multiplets, copies: Index) -> Basis:
+    """Candidates and their variances, after a pass over some images in each band."""
+    guides = {band: LocalChanges(band) for band in set(bands)}
+    basis = Basis(mixed(bands[0].orthonormaliser(start, multiplets), start), np.zeros(len(start)), multiplets)
     for band in bands:
-        ssnr = _NOT_LOCAL * band.expected_ssnr(np.maximum(variances, _FAINTEST), len(copies))
-        products, moments = power_step(
-            "Search", Subspace(band, band.resized(volumes), free_prior(variances)), copies, ssnr
-        )
+        guess = band.expected_ssnr(np.maximum(basis.variances, _FAINTEST), len(copies) * len(band.data.implied))
+        subspace, ssnr = Subspace(band, band.resized(basis.volumes), free_prior(basis.variances)), _NOT_LOCAL * guess
+        products, moments = power_step("Search", subspace, basis.multiplets, copies, ssnr)
+        del subspace
         products = np.stack(list(map(guides[band].regularised, products, ssnr)))
-        weights, variances = _next_basis(band, products, moments, moments.solve()[0])
+        _, basis = _next_basis(band, products, basis.multiplets, moments, moments.solve()[0])
         # All candidates have fitted the noise, and the last has most likely fitted nothing else.
-        volumes, variances = mixed(weights, products), variances - variances[-1]
-    return volumes, variances
+        basis = replace(basis, variances=basis.variances - basis.variances[-1])
+    return basis
 
 
 @dataclass(frozen=True)
-class Components:
+class Components(Basis):
     """`volumes` come from all particles, and `by_half` (halves, components, z, y, x) from one half set each.
 
     `nuisance_covariance` is what is left of contrast and pose once the part that follows the components is theirs.
     """
 
-    band: Band
-    volumes: Real
     by_half: Real
-    variances: Real
     fsc: Real
     nuisance_covariance: Real
 
 
 @stage("eigenvolumes")
-def refine(band: Band, volumes: Real, variances: Real) -> Components:
+def refine(band: Band, basis: Basis) -> Components:
     """One pass over all particles, with each component's prior taken from the halves of its own update."""
-    guess = band.expected_ssnr(np.maximum(variances, _FAINTEST), len(band.data))
-    subspace = Subspace(band, band.resized(volumes), free_prior(variances))
+    guess = band.expected_ssnr(np.maximum(basis.variances, _FAINTEST), len(band.data))
+    subspace = Subspace(band, band.resized(basis.volumes), free_prior(basis.variances))
     half_sets = [band.data.copies_of(band.data.halves == half) for half in (0, 1)]
-    products, by_half = zip(*(power_step("Eigenvolumes", subspace, copies, guess) for copies in half_sets), strict=True)
-    moments = by_half[0] + by_half[1]
+    steps = [power_step("Eigenvolumes", subspace, basis.multiplets, copies, guess) for copies in half_sets]
+    products, moments = [step[0] for step in steps], steps[0][1] + steps[1][1]
     del subspace
     covariance, _ = moments.solve()
     # Free nuisances hide the part of a component that looks like contrast or like a move of the whole molecule.
@@ -92,9 +107,7 @@ def refine(band: Band, volumes: Real, variances: Real) -> Components:
         estimates = [fit * band.mask + denoised(values - fit, own, band.mask) for values, fit, own in sources]
         return np.stack(estimates), fsc(*(halves * band.mask))[: band.last_shell + 1]
 
-    estimates, curves = map(np.stack, zip(*parallel_map(regularise, range(len(volumes))), strict=True))
-    weights, variances = _next_basis(band, estimates[:, 0], moments, covariance)
-    estimates = mixed(weights, estimates)
-    return Components(
-        band, estimates[:, 0], estimates[:, 1:].swapaxes(0, 1), variances, curves, nuisances_alone(covariance)
-    )
+    estimates, curves = map(np.stack, zip(*parallel_map(regularise, range(len(guess))), strict=True))
+    weights, basis = _next_basis(band, estimates[:, 0], basis.multiplets, moments, covariance)
+    by_half = mixed(weights, estimates[:, 1:]).swapaxes(0, 1)
+    return Components(basis.volumes, basis.variances, basis.multiplets, by_half, curves, nuisances_alone(covariance))

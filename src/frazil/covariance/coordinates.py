@@ -9,7 +9,7 @@ from scipy import linalg
 from frazil.compute import ranks
 from frazil.compute.device import put, to_host
 from frazil.compute.progress import stage
-from frazil.covariance.band import NUISANCES
+from frazil.covariance.band import NUISANCES, Band
 from frazil.covariance.components import Components
 from frazil.covariance.dataset import Batch
 from frazil.covariance.solver import semidefinite
@@ -56,9 +56,9 @@ def _measure(subspace: Subspace, copies: Index) -> list[list[tuple[Index, Real, 
 
 
 @stage("coordinates")
-def measure(components: Components) -> Measurements:
+def measure(band: Band, components: Components) -> Measurements:
     """One pass. Each half set is measured on the other's volumes, or its own noise would seem to be signal."""
-    band, count = components.band, len(components.volumes)
+    count, matrices = len(components.volumes), components.multiplets.matrices
     prior = linalg.block_diag(components.nuisance_covariance, np.zeros((count, count)))
     positions, errors = np.empty((len(band.data), count)), np.empty((len(band.data), count, count))
     for half in (0, 1):
@@ -66,5 +66,6 @@ def measure(components: Components) -> Measurements:
             Subspace(band, components.by_half[1 - half], prior), band.data.copies_of(band.data.halves == half)
         )
         for rows, position, error in chain.from_iterable(by_rank):
-            positions[rows], errors[rows] = position, error
+            copies = rows + np.arange(len(matrices))[:, None]
+            positions[copies], errors[copies] = position @ matrices.mT, matrices[:, None] @ error @ matrices[:, None].mT
     return Measurements(positions, errors)

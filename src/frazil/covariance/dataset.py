@@ -14,7 +14,7 @@ from frazil.imaging.grid import oversampling_for, size_holding
 from frazil.imaging.observations import Observations
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.store import Pending
-from frazil.imaging.symmetry import Symmetry
+from frazil.imaging.symmetry import Symmetry, point_group
 
 Result = TypeVar("Result")
 
@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 _SLICES_PER_IMAGE = 16
 _MOST_PER_BATCH = 256
 _VIEW_BANDS = 48
+NO_SYMMETRY = point_group("C1")
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,10 @@ class Batch:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Symmetry is expanded: copy c is particle c // order, turned by the group's rotation c % order.
+    """Copy c is particle c // order, turned by the group's rotation c % order.
 
-    Particles with one number in `molecules` share their noise. `noise_power` is (groups, shells), and
-    `scales` is (groups,).
+    A particle's first copy stands for them all, unless they are `expanded`. Particles with one number in `molecules`
+    share their noise. `noise_power` is (groups, shells), and `scales` is (groups,).
     """
 
     spectra: Spectra
@@ -58,9 +59,15 @@ class Dataset:
     noise_power: Real
     scales: Real
     diameter_boxes: float
+    expanded: bool = False
 
     def __len__(self) -> int:
         return len(self.halves) * len(self.symmetry)
+
+    @property
+    def implied(self) -> Symmetry:
+        """The turns from a copy that is visited to those that it stands for."""
+        return NO_SYMMETRY if self.expanded else self.symmetry
 
     @property
     def oversampling(self) -> float:
@@ -78,12 +85,13 @@ class Dataset:
     @cached_property
     def _by_view(self) -> Index:
         """In this order, one slice finds in the cache what the last one read."""
-        x, y, z = np.einsum("sij,nj->ins", self.symmetry.rotations, self.poses.rotations[:, :, 2]).reshape(3, -1)
+        turns = self.symmetry.rotations[:: len(self.implied)]
+        x, y, z = np.einsum("sij,nj->ins", turns, self.poses.rotations[:, :, 2]).reshape(3, -1)
         bands = (np.arccos(np.minimum(np.abs(z), 1)) * _VIEW_BANDS / np.pi).astype(int)
-        return np.lexsort((np.arctan2(y * np.sign(z), x * np.sign(z)), bands))
+        return np.lexsort((np.arctan2(y * np.sign(z), x * np.sign(z)), bands)) * len(self.implied)
 
     def copies_of(self, chosen: Flags) -> Index:
-        """All copies of the chosen particles, in order of view."""
+        """The copies of the chosen particles that a pass has to visit, in order of view."""
         return self._by_view[chosen[self.particles_of(self._by_view)]]
 
     def visit(

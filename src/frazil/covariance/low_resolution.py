@@ -5,7 +5,7 @@ equations fall apart into one system for each pair of blocks, whatever the CTFs 
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,7 @@ from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.covariance import harmonics
 from frazil.covariance.band import Band
-from frazil.covariance.dataset import Batch
+from frazil.covariance.dataset import Batch, Dataset
 from frazil.covariance.even_views import EvenViews
 from frazil.covariance.solver import backproject, covariance_transform, descending_eigenpairs, solve
 from frazil.covariance.subspace import Subspace, free_prior
@@ -64,7 +64,11 @@ class HarmonicBasis:
         return cls(shells, tops, hemisphere(_VIEWS))
 
     def ring_coefficients(self, spectra: Complex, plane: Plane, rotations: Real) -> tuple[Index, Real]:
-        """Each image's view, and its circular harmonics in that view's frame. White noise stays white."""
+        """Each image's view, and its circular harmonics in that view's frame. White noise stays white.
+
+        `rotations` may be (copies, images, 3, 3). All images' first copies then come first.
+        """
+        rotations = rotations.reshape(-1, 3, 3)
         cosines = rotations[:, :, 2] @ self.views[:, :, 2].T
         views = np.abs(cosines).argmax(axis=1)
         mirrored = cosines[np.arange(len(views)), views] < 0
@@ -75,7 +79,8 @@ class HarmonicBasis:
             waves = harmonics.on_circle(top, np.arctan2(plane.ky[ring], plane.kx[ring]))
             left, _, right = np.linalg.svd(waves, full_matrices=False)
             part = spectra[:, ring].imag if top % 2 else spectra[:, ring].real
-            blocks.append(harmonics.turned(part @ (left @ right), np.arctan2(y, x), mirrored))
+            each_copy = np.tile(part @ (left @ right), (len(views) // len(spectra), 1))
+            blocks.append(harmonics.turned(each_copy, np.arctan2(y, x), mirrored))
         return views, np.concatenate(blocks, axis=1)
 
     def volumes(self, coefficients: Real, size: int) -> Real:
@@ -144,16 +149,21 @@ class LowResolution:
 
 
 @ranks.on_every_rank
-def _sum_equations(nuisances: Subspace, basis: HarmonicBasis, typical_gains: Real, copies: Index) -> NormalEquations:
+def _sum_equations(
+    data: Dataset, nuisances: Subspace, basis: HarmonicBasis, typical_gains: Real, copies: Index
+) -> NormalEquations:
     band, sums = nuisances.band, NormalEquations(basis)
-    plane = band.data.spectra.plane.up_to(basis.shells[-1])
+    plane = data.spectra.plane.up_to(basis.shells[-1])
 
     def work(batch: Batch) -> tuple[Index, Real, Real]:
         residuals = to_host(nuisances.fit(batch).residuals()[:, : len(plane)])
         gains = (plane.shell_sums(batch.images.transfer[:, : len(plane)]) / np.sqrt(plane.shell_sizes))[:, basis.shells]
-        return *basis.ring_coefficients(residuals, plane, batch.rotations), gains / typical_gains
+        views, coefficients = basis.ring_coefficients(
+            residuals, plane, data.implied.rotations[:, None] @ batch.rotations
+        )
+        return views, coefficients, np.tile(gains / typical_gains, (len(data.implied), 1))
 
-    for results in band.data.visit("Covariance", copies, band.last_shell, work):
+    for results in data.visit("Covariance", copies, band.last_shell, work):
         sums.add(*map(np.concatenate, zip(*results, strict=True)))
     ranks.add_up(sums.weights, sums.scatter)
     return sums
@@ -162,12 +172,12 @@ def _sum_equations(nuisances: Subspace, basis: HarmonicBasis, typical_gains: Rea
 @stage("least squares")
 def low_resolution_covariance(band: Band, chosen: Flags, count: int) -> LowResolution:
     """One pass over the chosen particles. The nuisances are fitted on all of `band`, and removed from each image."""
-    data = band.data
+    data = replace(band.data, expanded=False)
     basis = HarmonicBasis.for_particle(data.spectra.plane.up_to(band.last_shell), data.diameter_boxes)
     nuisances = Subspace(band, band.nuisances[:0], free_prior(np.zeros(0)))
     typical_gains = np.sqrt(band.mean.transfer_power[basis.shells]) + 1e-30
     half_sets = [data.copies_of(chosen & (data.halves == half)) for half in (0, 1)]
-    equations = [_sum_equations(nuisances, basis, typical_gains, copies) for copies in half_sets]
+    equations = [_sum_equations(data, nuisances, basis, typical_gains, copies) for copies in half_sets]
     first, second = least_squares_covariances(equations, _RIDGE, _TOLERANCE)
     units = np.repeat(typical_gains, [span.stop - span.start for span in basis.in_volume])
     eigenvalues, vectors = descending_eigenpairs((first + second) / 2)

@@ -35,16 +35,12 @@ class Mean:
     fsc: Real
     snr: Real
     transfer_power: Real
+    passes: int = 3
 
     @property
     def last_shell(self) -> int:
         """Past this there is no mean to speak of, and so no variation either."""
         return min(max(last_useful_shell(self.fsc) + 1, 6), len(self.snr) - 1)
-
-
-def _originals(data: Dataset, half: int) -> Index:
-    copies = data.copies_of(data.halves == half)
-    return copies[copies % len(data.symmetry) == 0]
 
 
 @ranks.on_every_rank
@@ -60,7 +56,8 @@ def _backproject(data: Dataset, start: Real | None) -> Backprojection:
 
     sums = Backprojection(Grid.of(plane.box), plane.last_shell, halves=2, classes=1)
     for half in (0, 1):
-        for insertions in data.visit("Mean", _originals(data, half), plane.last_shell, partial(insertion, half)):
+        copies = data.copies_of(data.halves == half)
+        for insertions in data.visit("Mean", copies, plane.last_shell, partial(insertion, half)):
             sums.add(insertions)
     ranks.add_up(sums.sums)
     return sums
@@ -103,7 +100,7 @@ def _compare(data: Dataset, values: Real) -> Real:
         return data.spectra.groups[data.particles_of(batch.copies)], terms
 
     sums = np.zeros((len(data.scales), 6, plane.last_shell + 1))
-    for results in data.visit("Noise", np.append(_originals(data, 0), _originals(data, 1)), plane.last_shell, compare):
+    for results in data.visit("Noise", data.copies_of(data.halves >= 0), plane.last_shell, compare):
         for groups, terms in results:
             np.add.at(sums, groups, terms.astype(float))
     ranks.add_up(sums)

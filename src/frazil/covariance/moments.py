@@ -1,6 +1,9 @@
 """The least-squares covariance of the coefficients on a few volumes, of which the first are the nuisances."""
 
+import math
+
 import numpy as np
+from scipy import sparse
 
 from frazil.covariance.band import NUISANCES
 from frazil.covariance.solver import descending_eigenpairs, semidefinite
@@ -37,6 +40,23 @@ class Moments:
     def arrays(self) -> list[Real]:
         return [self._score_sum, self._information_sum, self._transform, self._targets, self._counts]
 
+    def symmetrise(self, matrices: Real) -> None:
+        """Make these the equations for a covariance that none of the orthogonal `matrices` changes.
+
+        Its solution is that for all copies of the images, whose scores are the matrices times those that were added.
+        """
+        size, flat = len(self.prior), matrices.reshape(len(matrices), -1)
+        if len(matrices) == 1:
+            return
+        pairs = _paired(flat.T @ flat / len(matrices))
+        averaging = sparse.csr_array(np.where(np.abs(pairs) > 1e-9, pairs, 0))
+        self._score_sum = matrices.mean(axis=0) @ self._score_sum
+        self._information_sum, self._targets = averaging @ self._information_sum, self._targets @ averaging
+        # What the averaging removes has to be zero. Those equations get the size of the others.
+        sizes = np.diag(self.mean_information)
+        zeroing = (sparse.eye_array(size * size) - averaging) * (self._counts.sum() * np.kron(sizes, sizes))
+        self._transform = _paired(averaging @ (averaging @ _paired(self._transform)).T + zeroing)
+
     def __add__(self, other: "Moments") -> "Moments":
         total = Moments(self.prior)
         for both, first, second in zip(total.arrays, self.arrays, other.arrays, strict=True):
@@ -50,12 +70,17 @@ class Moments:
     def solve(self) -> tuple[Real, Real]:
         """The covariance, and each lot's part in its error, (lots, volumes, volumes)."""
         size, total = len(self.prior), self._targets.sum(axis=0)
-        transform = self._transform.reshape((size,) * 4).transpose(0, 2, 1, 3).reshape(size * size, -1)
         deviations = self._targets - np.outer(self._counts / self._counts.sum(), total)
-        steps = _solve_scaled(transform, np.vstack([total, deviations]).T).T.reshape(-1, size, size)
+        steps = _solve_scaled(_paired(self._transform), np.vstack([total, deviations]).T).T.reshape(-1, size, size)
         # An error in the mean map is common to all images, and is no variation.
         offset = _solve_scaled(self._information_sum.reshape(size, size), self._score_sum[:, None])
         return self.prior + steps[0] - offset @ offset.T, steps[1:]
+
+
+def _paired(products: Real) -> Real:
+    """From a sum of vec(A) vec(A)ᵀ to that of the Kronecker products A ⊗ A, and back."""
+    size = math.isqrt(len(products))
+    return products.reshape((size,) * 4).transpose(0, 2, 1, 3).reshape(products.shape)
 
 
 def _solve_scaled(matrix: Real, targets: Real) -> Real:

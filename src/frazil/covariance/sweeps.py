@@ -1,24 +1,30 @@
 """A pass that fits a subspace to the images, and the step that turns it towards the leading eigenvolumes."""
 
 import numpy as np
+from scipy import linalg
 
 from frazil.compute import ranks
 from frazil.compute.device import to_host
 from frazil.compute.threads import parallel_map
-from frazil.covariance.dataset import Batch, Dataset
+from frazil.covariance.band import Band, nuisance_matrices
+from frazil.covariance.dataset import NO_SYMMETRY, Batch, Dataset
 from frazil.covariance.moments import LOTS, Moments
+from frazil.covariance.multiplets import Multiplets
 from frazil.covariance.subspace import Subspace
+from frazil.covariance.turning import symmetrised
 from frazil.data import Index, Real
 from frazil.imaging.bundles import BundleSums
-from frazil.imaging.symmetry import point_group
+from frazil.imaging.symmetrisation import Symmetriser
 from frazil.maps import fourier
 from frazil.maps.masks import solvent_level
 
-_NO_SYMMETRY = point_group("C1")
+_WEIGHT = 2
 
 
 @ranks.on_every_rank
-def sweep(label: str, data: Dataset, copies: Index, subspace: Subspace, insert: bool) -> tuple[Moments, BundleSums]:
+def sweep(
+    label: str, data: Dataset, copies: Index, subspace: Subspace, multiplets: Multiplets, insert: bool
+) -> tuple[Moments, BundleSums]:
     """The moments of some images and, if they are to be inserted, the sums of their pseudo-images."""
     band, moments = subspace.band, Moments(subspace.prior)
     plane = data.spectra.plane.up_to(band.last_shell)
@@ -36,23 +42,44 @@ def sweep(label: str, data: Dataset, copies: Index, subspace: Subspace, insert: 
             sums.add([insertions[0] for _, insertions in results])
         del results
     ranks.add_up(*moments.arrays, *sums.arrays * insert)
+    if not ranks.rank():
+        moments.symmetrise(linalg.block_diag(nuisance_matrices(data.implied.rotations), multiplets.matrices))
     return moments, sums
 
 
-def power_step(label: str, subspace: Subspace, copies: Index, ssnr: Real) -> tuple[Real, Moments]:
+def _reconstructed(band: Band, sums: BundleSums, ssnr: Real) -> Real:
+    """Each stack over the mean weights of all copies. No turn changes those, so the turns can be averaged later."""
+    every_copy, symmetry = sums.of_stack(0), band.data.implied
+    every_copy.complete(NO_SYMMETRY)
+    own = every_copy.sums[..., _WEIGHT].copy()
+    Symmetriser.of(symmetry.name).apply([every_copy.sums[0, 0]])
+    summed = every_copy.sums[..., _WEIGHT]
+    # The outermost voxels are left as they were.
+    summed[...] = np.where(summed == own, own, summed / len(symmetry))
+    weights, shell_weights = summed.copy(), every_copy.shell_weights()[0]
+    del every_copy, summed, own
+
+    def solve(stack: int) -> Real:
+        single = sums.of_stack(stack)
+        single.complete(NO_SYMMETRY)
+        single.sums[..., _WEIGHT] = weights
+        damping = 1 / np.maximum(ssnr[stack], 1)
+        values = to_host(single.solve(0, np.ones_like(shell_weights), shell_weights[0] * damping))
+        return fourier.refiltered(values - np.float32(solvent_level(values)), 1 + damping)
+
+    return np.stack(parallel_map(solve, range(len(ssnr))))
+
+
+def power_step(
+    label: str, subspace: Subspace, multiplets: Multiplets, copies: Index, ssnr: Real
+) -> tuple[Real, Moments]:
     """The covariance of some images times each component, and their moments.
 
     `ssnr`, (components, shells), says how far to damp the directions that few images see. A shell as a whole is
     left unfiltered.
     """
-    moments, sums = sweep(label, subspace.band.data, copies, subspace, True)
-
-    def solve(component: int) -> Real:
-        single = sums.of_stack(component)
-        single.complete(_NO_SYMMETRY)
-        weights = single.shell_weights()[0]
-        damping = 1 / np.maximum(ssnr[component], 1)
-        values = to_host(single.solve(0, np.ones_like(weights), weights[0] * damping))
-        return fourier.refiltered(values - np.float32(solvent_level(values)), 1 + damping)
-
-    return np.stack(parallel_map(solve, range(len(ssnr)))), moments
+    band = subspace.band
+    moments, sums = sweep(label, band.data, copies, subspace, multiplets, True)
+    products = _reconstructed(band, sums, ssnr)
+    del sums
+    return symmetrised(products, multiplets, band.last_shell, band.data.oversampling), moments
