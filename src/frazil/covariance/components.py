@@ -8,7 +8,7 @@ import numpy as np
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.covariance.band import NUISANCES, Band, mixed
-from frazil.covariance.denoise import denoised, half_ssnr
+from frazil.covariance.denoise import denoised, smooth_ssnr
 from frazil.covariance.local_changes import LocalChanges
 from frazil.covariance.moments import Moments, nuisances_alone, principal_axes
 from frazil.covariance.multiplets import Basis, Multiplets
@@ -102,7 +102,7 @@ def refine(band: Band, basis: Basis) -> Components:
     def regularise(k: int) -> tuple[Real, Real]:
         halves = np.stack([half[k] + hidden[k] for half in products])
         fits = np.stack([guide.fitted(values) for values in halves])
-        ssnr = half_ssnr(fsc(*((halves - fits) * band.mask))[: band.last_shell + 1])
+        ssnr = smooth_ssnr(fsc(*((halves - fits) * band.mask))[: band.last_shell + 1])
         sources = (halves.mean(axis=0), fits.mean(axis=0), 2 * ssnr), *zip(halves, fits, (ssnr, ssnr), strict=True)
         estimates = [fit * band.mask + denoised(values - fit, own, band.mask) for values, fit, own in sources]
         return np.stack(estimates), fsc(*(halves * band.mask))[: band.last_shell + 1]

@@ -4,6 +4,7 @@ import numpy as np
 
 from frazil.data import Real
 from frazil.maps import fourier
+from frazil.maps.half_maps import half_ssnr
 from frazil.maps.resample import blur
 
 _LEVELS = np.array([0.0, 0.1, 0.4, 1.5, 5.0, 15.0, 50.0])
@@ -11,11 +12,9 @@ _WINDOW_WAVELENGTHS = 0.7
 _LEAST_LEVEL = 0.03
 
 
-def half_ssnr(curve: Real) -> Real:
-    """The SSNR of one half map, from the FSC of the two, smoothed over neighbouring shells."""
-    smooth = np.convolve(np.pad(curve[1:], (2, 1), "edge"), [0.25, 0.5, 0.25], "valid")
-    trusted = np.clip(smooth, 1e-4, 0.9999)
-    return trusted / (1 - trusted)
+def smooth_ssnr(curve: Real) -> Real:
+    """`half_ssnr` of an FSC that is smoothed over neighbouring shells."""
+    return half_ssnr(np.convolve(np.pad(curve[1:], (2, 1), "edge"), [0.25, 0.5, 0.25], "valid"))
 
 
 def _relative_power(values: Real, ssnr: Real, mask: Real) -> Real:

@@ -19,6 +19,7 @@ from frazil.imaging.spectra import Spectra
 from frazil.imaging.symmetry import Symmetry
 from frazil.maps.fourier import low_pass, refiltered
 from frazil.maps.fsc import fsc, last_useful_shell
+from frazil.maps.half_maps import WEIGHT_FLOOR, half_ssnr
 from frazil.maps.masks import diameter_boxes, solvent_level, sphere_mask
 
 _OUTLINE_SHELLS = 12
@@ -80,8 +81,8 @@ def _reconstruct(data: Dataset, start: Real | None) -> tuple[Real, Real]:
             values += refiltered(start, shares.sum() / (shares.sum() + noise_to_signal))
         return (values - np.float32(solvent_level(values))) * sphere
 
-    curve = fsc(*(solve(shares, np.full_like(weights, 0.01)) for shares in np.eye(2)))[: len(weights)]
-    return solve(np.ones(2), 1 / np.clip(curve, 1e-3, 0.9999) - 1), curve
+    curve = fsc(*(solve(shares, np.full_like(weights, WEIGHT_FLOOR)) for shares in np.eye(2)))[: len(weights)]
+    return solve(np.ones(2), 1 / half_ssnr(curve)), curve
 
 
 @ranks.on_every_rank
