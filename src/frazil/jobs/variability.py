@@ -35,6 +35,7 @@ from frazil.jobs.resources import resource_figures
 from frazil.jobs.results import Variation
 from frazil.maps.fsc import crossing
 from frazil.maps.masks import sphere_mask
+from frazil.maps.resample import resize
 from frazil.report.figures import map_slices
 from frazil.report.picture import Picture
 from frazil.report.surfaces import surfaces
@@ -94,14 +95,15 @@ def variability(
         data, mean = estimate_mean(spectra, given.poses, halves, given.molecules, symmetry, width, remember)
         if crossing(mean.fsc) < 4:
             log.warning("The half sets hardly agree on the mean, so the poses are in doubt. Refine the particles.")
-        region = sphere_mask(mean.values.shape, data.diameter_boxes) if focus is None else focus
+        region = sphere_mask((given.box,) * 3, data.diameter_boxes) if focus is None else focus
         found = analyse(data, mean, region, components, job.rng, remember)
         if found.validation.rank > components:
             log.warning("More than %d components stand clear of the noise. Raise --components.", components)
 
-        _save(job, given, data, mean.values, region, found)
+        mean_map = resize(mean.values, given.box)
+        _save(job, given, data, mean_map, region, found)
         with stage("report"):
-            pictures = _pictures(data, mean, found)
+            pictures = _pictures(data, mean_map, found)
         return job.finish(_verdict(found), _figures(data, mean, found), pictures)
 
 
@@ -187,20 +189,20 @@ def _figures(data: Dataset, mean: Mean, found: Variability) -> dict[str, Any]:
     }
 
 
-def _pictures(data: Dataset, mean: Mean, found: Variability) -> list[Picture]:
+def _pictures(data: Dataset, mean: Real, found: Variability) -> list[Picture]:
     pixel, low, states = data.spectra.pixel_angstroms, found.low_resolution, found.states
     shown = {}
     if _outcome(found) == "states":
         shown = {f"State {k + 1}: {share:.0%}": states.centres[k] for k, share in enumerate(states.shares)}
     elif found.rank:
         shown = dict(zip(("One end", "Middle", "Other end"), found.path(3), strict=True))
-    maps = {name: Map(mean.values + mixed(place, found.eigenvolumes), pixel) for name, place in shown.items()}
+    maps = {name: Map(mean + mixed(place, found.eigenvolumes), pixel) for name, place in shown.items()}
     pictures = [
-        surfaces(maps | {"Mean": Map(mean.values, pixel)}, "States" if shown else "Mean"),
+        surfaces(maps | {"Mean": Map(mean, pixel)}, "States" if shown else "Mean"),
         *coordinate_plots(found.coordinates, found.uncertainties, states.classes),
         rank_plot(found.validation.variances, found.validation.edges, found.rank),
         eigenvalue_histogram(low.eigenvalues, low.noise_eigenvalues, data.spectra.box_angstroms / low.last_shell),
-        map_slices(Map(mean.values, pixel), "Slices of the mean"),
+        map_slices(Map(mean, pixel), "Slices of the mean"),
     ]
     for number, values in enumerate(found.eigenvolumes, 1):
         title = f"Eigenvolume {number}" if found.rank else "The best candidate, which is not significant"
