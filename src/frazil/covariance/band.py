@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import fft, linalg
 
+from frazil.compute.threads import parallel_map
 from frazil.covariance.dataset import Dataset
 from frazil.covariance.mean import Mean
 from frazil.covariance.multiplets import Multiplets
@@ -70,7 +71,8 @@ class Band:
 
     def _as_seen(self, volumes: Real) -> Real:
         """Vectors whose dot products are those of the volumes' whitened images, on average over even views."""
-        return np.stack([(fourier.transform(v)[self._inside] * self._amplitudes).view(np.float32) for v in volumes])
+        spectra = parallel_map(lambda values: fourier.transform(values)[self._inside] * self._amplitudes, volumes)
+        return np.stack(spectra).view(np.float32)
 
     @cached_property
     def _nuisance_axes(self) -> Real:

@@ -1,7 +1,6 @@
 """From the low-resolution eigenvolumes to the leading ones at all the resolution that the data hold."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -46,10 +45,10 @@ def first_guess(band: Band, leading: Real, multiplets: Multiplets, rng: np.rando
     def of_unit_power(volumes: Real) -> Real:
         return mixed(np.diag((np.diag(band.gram(volumes)) + 1e-30) ** -0.5), volumes)
 
-    guide, noise = LocalChanges(band), rng.standard_normal((len(multiplets), *band.mask.shape), np.float32)
-    spare = parallel_map(partial(guide.regularised, ssnr=np.full(band.last_shell + 1, _SPARE_SSNR)), noise)
+    noise = rng.standard_normal((len(multiplets), *band.mask.shape), np.float32)
+    spare = LocalChanges(band).regularised(noise, np.full((len(noise), band.last_shell + 1), _SPARE_SSNR))
     weights = rng.normal(0, len(leading) ** -0.5, (len(leading), len(multiplets)))
-    volumes = mixed(weights, of_unit_power(band.resized(leading) * band.mask)) + of_unit_power(np.stack(spare))
+    volumes = mixed(weights, of_unit_power(band.resized(leading) * band.mask)) + of_unit_power(spare)
     return symmetrised(volumes, multiplets, band.last_shell, band.data.oversampling)
 
 
@@ -63,7 +62,7 @@ def search(bands: list[Band], start: Real, multiplets: Multiplets, copies: Index
         subspace, ssnr = Subspace(band, band.resized(basis.volumes), free_prior(basis.variances)), _NOT_LOCAL * guess
         products, moments = power_step("Search", subspace, basis.multiplets, copies, ssnr)
         del subspace
-        products = np.stack(list(map(guides[band].regularised, products, ssnr)))
+        products = guides[band].regularised(products, ssnr)
         _, basis = _next_basis(band, products, basis.multiplets, moments, moments.solve()[0])
         # All candidates have fitted the noise, and the last has most likely fitted nothing else.
         basis = replace(basis, variances=basis.variances - basis.variances[-1])

@@ -21,7 +21,8 @@ Result = TypeVar("Result")
 # A batch is as large as this many images would be, for the slices of all the volumes that are fitted.
 _SLICES_PER_IMAGE = 16
 _MOST_PER_BATCH = 256
-_VIEW_BANDS = 48
+# Views go round the sphere in bands, about this many neighbours wide. Each band brings the whole volume into the cache.
+_VIEWS_ACROSS_BAND = 8
 NO_SYMMETRY = point_group("C1")
 
 
@@ -87,7 +88,8 @@ class Dataset:
         """In this order, one slice finds in the cache what the last one read."""
         turns = self.symmetry.rotations[:: len(self.implied)]
         x, y, z = np.einsum("sij,nj->ins", turns, self.poses.rotations[:, :, 2]).reshape(3, -1)
-        bands = (np.arccos(np.minimum(np.abs(z), 1)) * _VIEW_BANDS / np.pi).astype(int)
+        band_radians = _VIEWS_ACROSS_BAND * np.sqrt(2 * np.pi / len(z))
+        bands = (np.arccos(np.minimum(np.abs(z), 1)) / band_radians).astype(int)
         return np.lexsort((np.arctan2(y * np.sign(z), x * np.sign(z)), bands)) * len(self.implied)
 
     def copies_of(self, chosen: Flags) -> Index:

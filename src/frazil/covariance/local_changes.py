@@ -7,6 +7,7 @@ express is kept too, under a Wiener filter.
 
 import numpy as np
 
+from frazil.compute.threads import parallel_map
 from frazil.covariance.band import Band
 from frazil.data import Real
 from frazil.maps import fourier
@@ -35,7 +36,11 @@ class LocalChanges:
         terms = zip(self._patterns, self._whitened, self._powers, strict=True)
         return np.sum([pattern * self._local_mean(seen * white) / power for pattern, white, power in terms], axis=0)
 
-    def regularised(self, values: Real, ssnr: Real) -> Real:
-        """That change, plus the rest of the volume under a Wiener filter."""
-        fit = self.fitted(values)
-        return (fit + fourier.refiltered(values - fit, ssnr / (1 + ssnr))) * self._band.mask
+    def regularised(self, volumes: Real, ssnr: Real) -> Real:
+        """For each volume: that change, plus the rest under a Wiener filter. `ssnr` is (volumes, shells)."""
+
+        def regularise(k: int) -> Real:
+            fit = self.fitted(volumes[k])
+            return (fit + fourier.refiltered(volumes[k] - fit, ssnr[k] / (1 + ssnr[k]))) * self._band.mask
+
+        return np.stack(parallel_map(regularise, range(len(volumes))))

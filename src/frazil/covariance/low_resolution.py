@@ -6,10 +6,10 @@ equations fall apart into one system for each pair of blocks, whatever the CTFs 
 
 import itertools
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
-from scipy import fft
+from scipy import fft, linalg
 from scipy.spatial.transform import Rotation
 
 from frazil.compute import ranks
@@ -23,7 +23,7 @@ from frazil.covariance.even_views import EvenViews
 from frazil.covariance.solver import backproject, covariance_transform, descending_eigenpairs, solve
 from frazil.covariance.subspace import Subspace, free_prior
 from frazil.data import Complex, Flags, Index, Real
-from frazil.imaging.plane import Plane
+from frazil.imaging.plane import Plane, full_plane
 from frazil.maps import fourier
 
 _HIGHEST_DEGREE, _MOST_SHELLS = 12, 8
@@ -40,6 +40,14 @@ def hemisphere(count: int) -> Real:
 
 def _spans(sizes: list[int]) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
+
+
+@cache
+def _ring_axes(box: int, shell: int, top: int) -> Real:
+    """The orthonormal vectors, (a shell's pixels, top + 1), that are nearest to its circular harmonics."""
+    plane = full_plane(box)
+    angles = np.arctan2(plane.ky, plane.kx)[plane.shells == shell]
+    return linalg.polar(harmonics.on_circle(top, angles))[0]
 
 
 class HarmonicBasis:
@@ -76,10 +84,8 @@ class HarmonicBasis:
         blocks = []
         for shell, top in zip(self.shells, self.tops, strict=True):
             ring = slice(*plane.shell_edges[shell : shell + 2])
-            waves = harmonics.on_circle(top, np.arctan2(plane.ky[ring], plane.kx[ring]))
-            left, _, right = np.linalg.svd(waves, full_matrices=False)
             part = spectra[:, ring].imag if top % 2 else spectra[:, ring].real
-            each_copy = np.tile(part @ (left @ right), (len(views) // len(spectra), 1))
+            each_copy = np.tile(part @ _ring_axes(plane.box, shell, top), (len(views) // len(spectra), 1))
             blocks.append(harmonics.turned(each_copy, np.arctan2(y, x), mirrored))
         return views, np.concatenate(blocks, axis=1)
 

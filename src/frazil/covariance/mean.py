@@ -64,7 +64,9 @@ def _backproject(data: Dataset, last_shell: int, start: Real | None) -> Backproj
             images.spectra[:] -= images.transfer * projector.slices(poses, plane)
         return half, images, poses
 
-    sums = Backprojection(Grid.of(data.voxels_for(last_shell), data.oversampling), plane.last_shell, halves=2, classes=1)
+    sums = Backprojection(
+        Grid.of(data.voxels_for(last_shell), data.oversampling), plane.last_shell, halves=2, classes=1
+    )
     for half in (0, 1):
         copies = data.copies_of(data.halves == half)
         for insertions in data.visit("Mean", copies, plane.last_shell, partial(insertion, half)):

@@ -73,6 +73,7 @@ class Subspace:
         # The nuisances leave one lane of their bundle free. It takes the image, so one product gives all sums.
         lanes = np.r_[:NUISANCES, LANES : LANES + len(components), NUISANCES]
         self._in_lanes = np.eye(LANES * len(self._bundles))[:, lanes]
+        self._in_lanes[0, -1] = -band.nuisance_norms[0]  # The image less the mean.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Subspace, (self.band, self.components, self.prior)
@@ -88,9 +89,7 @@ class Subspace:
         images, selector, prior = batch.images, put(self._selector(batch.rotations)), put(self.prior)
         slices = bundle_slices(self._bundles, batch.rotations, images.plane, images.transfer)
         slices = slices.reshape(len(slices), -1, slices.shape[3])
-        np.subtract(
-            images.spectra.view(np.float32), self.band.nuisance_norms[0] * slices[:, :, 0], slices[:, :, NUISANCES]
-        )
+        slices[:, :, NUISANCES] = images.spectra.view(np.float32)
         products = selector.mT[:, :-1] @ (slices.mT @ slices).astype(float) @ selector
         weighted = np.linalg.solve(put(np.eye(len(prior))) + products[:, :, :-1] @ prior, products)
         return Fit(batch, prior, slices, selector, weighted[:, :, -1], weighted[:, :, :-1])
