@@ -13,7 +13,10 @@ from frazil.covariance.even_views import EvenViews
 from frazil.covariance.low_resolution import HarmonicBasis, NormalEquations, hemisphere, least_squares_covariances
 from frazil.covariance.mixture import find_states
 from frazil.covariance.moments import LOTS, Moments
-from frazil.covariance.solver import covariance_transform
+from frazil.covariance.multiplets import Multiplets, kind_sizes
+from frazil.covariance.rank import significant
+from frazil.covariance.solver import covariance_transform, descending_eigenpairs
+from frazil.covariance.turning import has_symmetry, symmetrised
 from frazil.imaging.backprojection import Backprojection
 from frazil.imaging.bundles import BundleSums, bundle_slices, bundled
 from frazil.imaging.grid import Grid
@@ -21,6 +24,8 @@ from frazil.imaging.observations import Observations
 from frazil.imaging.plane import full_plane
 from frazil.imaging.poses import pose_array
 from frazil.imaging.projection import Projector
+from frazil.imaging.symmetry import point_group
+from frazil.maps.masks import sphere_mask
 
 
 @pytest.fixture
@@ -187,3 +192,79 @@ def test_a_continuum_is_not_cut_into_states(shape, noise_variance, rng):
     along = rng.normal(size=(6000, 1)) if shape == "normal" else rng.uniform(-1, 1, (6000, 1))
     positions = np.hstack([np.sin(along), np.cos(along)]) if shape == "arc" else along
     assert len(states_of(positions, noise_variance, rng).shares) == 1
+
+
+@pytest.mark.parametrize(
+    ("group", "sizes"),
+    [
+        ("C1", [1]),
+        ("C4", [1, 1, 2]),
+        ("D7", [1, 1, 2, 2, 2]),
+        ("T", [1, 2, 3]),
+        ("O", [1, 1, 2, 3, 3]),
+        ("I", [1, 3, 3, 4, 5]),
+    ],
+)
+def test_kinds_are_the_real_irreducible_representations(group, sizes, rng):
+    turns, matrices = point_group(group).rotations, Multiplets.of_every_kind(group, 1).matrices
+    assert kind_sizes(group) == sizes
+    np.testing.assert_allclose(matrices[:, 0, 0], 1)
+    for first, second in rng.integers(len(turns), size=(10, 2)):
+        product = np.abs(turns - turns[first] @ turns[second]).sum(axis=(1, 2)).argmin()
+        np.testing.assert_allclose(matrices[first] @ matrices[second], matrices[product], atol=1e-9)
+
+
+def blobs_at(centres, size):
+    points = np.moveaxis(np.mgrid[:size, :size, :size][::-1], 0, -1) - size // 2
+    return np.exp(-np.square(points - centres[..., None, None, None, :]).sum(axis=-1) / (2 * 1.5**2)).astype(np.float32)
+
+
+@pytest.mark.parametrize(("group", "size"), [("C3", 25), ("D7", 24), ("O", 24), ("I", 24), ("I3", 24)])
+def test_symmetrised_blobs_are_the_weighted_sums_of_turned_blobs(group, size, rng):
+    multiplets, turns = Multiplets.of_every_kind(group, 4), point_group(group).rotations
+    centres = 6 * Rotation.random(len(multiplets), rng=rng).apply([1, 0, 0])
+    expected = np.einsum("sjk,sjzyx->kzyx", multiplets.matrices, blobs_at(centres @ turns, size)) / len(turns)
+    found = symmetrised(blobs_at(centres, size), multiplets, size // 2, 2.0)
+    assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("group", ["C2", "D7", "I"])
+def test_only_a_mask_that_covers_all_subunits_has_the_symmetry(group):
+    symmetry = point_group(group)
+    subunits = blobs_at(symmetry.rotations @ [9.0, 4, 7], 40)
+    assert has_symmetry(subunits.sum(axis=0) > 0.2, symmetry)
+    assert has_symmetry(sphere_mask((40, 40, 40), 1.0), symmetry)
+    assert not has_symmetry(subunits[0] > 0.2, symmetry)
+    assert not has_symmetry(subunits[1:].sum(axis=0) > 0.2, symmetry)
+
+
+@pytest.mark.parametrize("group", ["C3", "D3", "I"])
+def test_symmetrised_moments_are_those_of_all_copies(group, rng):
+    multiplets = Multiplets.of_every_kind(group, 6)
+    size, lots = len(multiplets), np.arange(100) % LOTS
+    slices, scores = rng.normal(size=(100, size, 20)), rng.normal(1, 6, (100, size))
+    once, expanded = Moments(np.eye(size)), Moments(np.eye(size))
+    once.add(lots, scores, slices @ slices.mT)
+    once.symmetrise(multiplets.matrices)
+    for matrix in multiplets.matrices:
+        expanded.add(lots, scores @ matrix.T, matrix @ slices @ slices.mT @ matrix.T)
+    for found, expected in zip(once.solve(), expanded.solve(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_faint_change_in_every_kind_is_confirmed_but_noise_beside_a_strong_one_is_not(rng):
+    multiplets = Multiplets.of_every_kind("I", 1)
+
+    def noise():
+        """It has a deviation of 0.1 for a single volume, and 0.025 in the mean of all sixteen."""
+        entries = rng.normal(0, 0.1, (16, 16))
+        return multiplets.averaged(entries + entries.T) / 2
+
+    def passing(covariance):
+        variances, axes = descending_eigenpairs(covariance)
+        return significant(variances, multiplets.along(axes), axes.T @ draws @ axes, 0)[0].sum()
+
+    draws, strong = np.array([noise() for _ in range(200)]), np.diag(5.0 * (multiplets.kinds == 0))
+    assert [passing(strong + noise()) for _ in range(50)] == [1] * 50
+    # Alone, even the multiplet of five would need 0.18.
+    assert passing(np.diag(0.14 + 1e-3 * multiplets.kinds)) >= 5

@@ -1,5 +1,7 @@
 """`frazil variability` on simulated particles whose states are known."""
 
+from dataclasses import replace
+
 import mrcfile
 import numpy as np
 import pytest
@@ -9,8 +11,11 @@ from scipy.spatial.transform import Rotation
 import frazil
 from frazil.cli import main
 from frazil.compute import threads
+from frazil.covariance.components import refine
 from frazil.data import Map
 from frazil.formats.mrc import write_map
+from frazil.imaging.symmetry import point_group
+from frazil.maps.resample import resize
 
 BOX, PIXEL = 32, 6.0
 ANGLES = ["rlnAngleRot", "rlnAngleTilt", "rlnAnglePsi"]
@@ -146,6 +151,77 @@ def test_symmetry_expansion_with_a_mask_classifies_each_site(tmp_path):
     assert copies["rlnImageName"][::2].tolist() == copies["rlnImageName"][1::2].tolist()
     turns = Rotation.from_euler("ZYZ", copies[ANGLES].to_numpy(copy=True), degrees=True)
     np.testing.assert_allclose(np.abs((turns[1::2] * turns[::2].inv()).as_rotvec()) - [0, 0, np.pi], 0, atol=1e-3)
+
+
+def subunits_of(group, centres, width=1.3):
+    return np.array([blobs(centres @ turn.T, width) for turn in point_group(group).rotations])
+
+
+def in_one_asymmetric_unit(star, group):
+    """As a refinement leaves the poses. Also returns the turn that each particle was given."""
+    rows, turns = rows_of(star), point_group(group).rotations
+    copies = turns[:, None] @ Rotation.from_euler("ZYZ", rows[ANGLES].to_numpy(copy=True), True).as_matrix()
+    chosen = (copies[..., 2] @ [0.3, 0.1, 1]).argmax(axis=0)
+    rows[ANGLES] = Rotation.from_matrix(copies[chosen, np.arange(len(rows))]).as_euler("ZYZ", True)
+    return edited(star, rows), turns[chosen]
+
+
+def test_a_part_that_one_subunit_lacks_is_found_at_every_site(tmp_path):
+    body, parts = subunits_of("D3", BODY[:5]).sum(axis=0), subunits_of("D3", site := np.array([[8.0, 3, 4]]), 2)
+    whole = body + parts.sum(axis=0)
+    star, given = in_one_asymmetric_unit(simulated(tmp_path, [whole, whole - parts[0]], n=1500, snr=5), "D3")
+    result = frazil.variability(star, sym="D3", out=tmp_path / "found")
+    assert (result.rank, result.summary["classes"]) == (6, 7)
+    found = np.array([volume.values.ravel() for volume in result.eigenvolumes])
+    assert np.square(found @ np.linalg.qr(parts.reshape(6, -1).T)[0]).sum() > 0.85 * np.square(found).sum()
+    # Each copy's own map must have its gap where that copy's turn has put it.
+    lacking, turns = rows_of(star)["rlnClassNumber"].to_numpy() == 2, point_group("D3").rotations
+    gaps = np.einsum("sij,nj,ti->nst", turns, given @ site[0], turns @ site[0]).argmax(axis=2)
+    at_sites = (result.coordinates @ found @ parts.reshape(6, -1).T).reshape(-1, 6, 6)
+    assert np.mean((at_sites.argmin(axis=2) == gaps)[lacking]) > 0.95
+
+
+def test_symmetric_states_beyond_the_first_candidates_are_found(tmp_path):
+    body, rings = subunits_of("D7", BODY[:3]).sum(axis=0), [subunits_of("D7", site[None]).sum(axis=0) for site in SITES]
+    star, _ = in_one_asymmetric_unit(simulated(tmp_path, [body, body + rings[0], body + rings[1]], n=900), "D7")
+    result = frazil.variability(star, sym="D7", out=tmp_path / "found")
+    assert (result.rank, result.summary["classes"]) == (2, 3)
+    truth, found = rows_of(star)["rlnClassNumber"].to_numpy().repeat(14), result.class_numbers
+    assert sum(np.bincount(truth[found == number]).max() for number in (1, 2, 3)) > 0.97 * len(truth)
+
+
+def test_one_icosahedral_state_has_rank_zero_and_no_pass_visits_the_copies(tmp_path):
+    star, _ = in_one_asymmetric_unit(simulated(tmp_path, [subunits_of("I", SITES).sum(axis=0)], n=600, snr=5), "I")
+    heard = []
+    result = frazil.variability(star, sym="I", out=tmp_path / "found", progress=heard.append)
+    assert result.rank == 0
+    assert len(result.coordinates) == 600 * 60
+    assert max(progress.total for progress in heard) == 600
+
+
+@pytest.mark.parametrize(("width", "passes"), [(1.0, 15), (5.0, 14)])
+def test_the_band_of_the_mean_widens_as_far_as_the_signal_goes(tmp_path, monkeypatch, width, passes):
+    truth = resize(blobs(BODY, width), 64)
+    star = simulated(tmp_path, [truth], n=400, snr=0.5)
+    whole = frazil.variability(star, components=1, out=tmp_path / "whole")
+    monkeypatch.setattr("frazil.covariance.mean._NARROWEST_SHELLS", 16)
+    stepwise = frazil.variability(star, components=1, out=tmp_path / "stepwise")
+    assert stepwise.summary["passes"] == passes
+    assert correlation(stepwise.mean.values, truth) > correlation(whole.mean.values, truth) - 1e-3 > 0.97
+
+
+def test_each_fsc_stays_with_its_component_when_a_pass_reorders_them(star, tmp_path, monkeypatch):
+    curves = []
+
+    def both_ways(band, basis):
+        backwards = replace(basis, volumes=basis.volumes[::-1], variances=basis.variances[::-1])
+        curves.extend(refine(band, start).fsc for start in (basis, backwards))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("frazil.covariance.analysis.refine", both_ways)
+    with pytest.raises(KeyboardInterrupt):
+        frazil.variability(star, components=2, out=tmp_path)
+    np.testing.assert_allclose(*curves, atol=0.005)
 
 
 def test_a_rerun_on_more_threads_is_identical_and_replaces_no_map_unasked(star, result, tmp_path, monkeypatch):

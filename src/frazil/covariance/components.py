@@ -88,7 +88,7 @@ def refine(band: Band, basis: Basis) -> Components:
     subspace = Subspace(band, band.resized(basis.volumes), free_prior(basis.variances))
     half_sets = [band.data.copies_of(band.data.halves == half) for half in (0, 1)]
     steps = [power_step("Eigenvolumes", subspace, basis.multiplets, copies, guess) for copies in half_sets]
-    products, moments = [step[0] for step in steps], steps[0][1] + steps[1][1]
+    moments = steps[0][1] + steps[1][1]
     del subspace
     covariance, _ = moments.solve()
     # Free nuisances hide the part of a component that looks like contrast or like a move of the whole molecule.
@@ -96,17 +96,20 @@ def refine(band: Band, basis: Basis) -> Components:
     shared = covariance[:NUISANCES, NUISANCES:]
     hidden = mixed(shared @ moments.mean_information[NUISANCES:, NUISANCES:], band.nuisances)
 
-    guide = LocalChanges(band)
+    guide, by_half = LocalChanges(band), np.stack([step[0] + hidden for step in steps], axis=1)
+    del steps
 
-    def regularise(k: int) -> tuple[Real, Real]:
-        halves = np.stack([half[k] + hidden[k] for half in products])
+    def curve(halves: Real) -> Real:
+        return fsc(*(halves * band.mask))[: band.last_shell + 1]
+
+    def regularise(halves: Real) -> Real:
         fits = np.stack([guide.fitted(values) for values in halves])
-        ssnr = smooth_ssnr(fsc(*((halves - fits) * band.mask))[: band.last_shell + 1])
+        ssnr = smooth_ssnr(curve(halves - fits))
         sources = (halves.mean(axis=0), fits.mean(axis=0), 2 * ssnr), *zip(halves, fits, (ssnr, ssnr), strict=True)
-        estimates = [fit * band.mask + denoised(values - fit, own, band.mask) for values, fit, own in sources]
-        return np.stack(estimates), fsc(*(halves * band.mask))[: band.last_shell + 1]
+        return np.stack([fit * band.mask + denoised(values - fit, own, band.mask) for values, fit, own in sources])
 
-    estimates, curves = map(np.stack, zip(*parallel_map(regularise, range(len(guess))), strict=True))
+    estimates = np.stack(parallel_map(regularise, by_half))
     weights, basis = _next_basis(band, estimates[:, 0], basis.multiplets, moments, covariance)
+    curves = np.stack(parallel_map(lambda column: curve(mixed(column, by_half)), weights.T))
     by_half = mixed(weights, estimates[:, 1:]).swapaxes(0, 1)
     return Components(basis.volumes, basis.variances, basis.multiplets, by_half, curves, nuisances_alone(covariance))
