@@ -224,18 +224,18 @@ def test_symmetrised_blobs_are_the_weighted_sums_of_turned_blobs(group, size, rn
     multiplets, turns = Multiplets.of_every_kind(group, 4), point_group(group).rotations
     centres = 6 * Rotation.random(len(multiplets), rng=rng).apply([1, 0, 0])
     expected = np.einsum("sjk,sjzyx->kzyx", multiplets.matrices, blobs_at(centres @ turns, size)) / len(turns)
-    found = symmetrised(blobs_at(centres, size), multiplets, size // 2, 2.0)
+    found = symmetrised(blobs_at(centres, size), multiplets, size // 2, 3.3)
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("group", ["C2", "D7", "I"])
 def test_only_a_mask_that_covers_all_subunits_has_the_symmetry(group):
     symmetry = point_group(group)
-    subunits = blobs_at(symmetry.rotations @ [9.0, 4, 7], 40)
-    assert has_symmetry(subunits.sum(axis=0) > 0.2, symmetry)
+    subunits = blobs_at(symmetry.rotations @ [9.0, 4, 7], 40) ** 0.5
+    assert has_symmetry(np.minimum(2 * subunits.max(axis=0), 1), symmetry)
     assert has_symmetry(sphere_mask((40, 40, 40), 1.0), symmetry)
-    assert not has_symmetry(subunits[0] > 0.2, symmetry)
-    assert not has_symmetry(subunits[1:].sum(axis=0) > 0.2, symmetry)
+    assert not has_symmetry(subunits[0], symmetry)
+    assert not has_symmetry(subunits[1:].max(axis=0), symmetry)
 
 
 @pytest.mark.parametrize("group", ["C3", "D3", "I"])

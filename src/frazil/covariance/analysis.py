@@ -24,7 +24,7 @@ from frazil.maps.resample import resize
 
 _SPARE_COMPONENTS = 2
 # Their moments grow with the fourth power of their number.
-_MOST_CANDIDATES = 48
+_MOST_CANDIDATES = 40
 # To find a component takes far more particles than to confirm it.
 _HELD_OUT_ONE_IN = 5
 _COARSE_PASSES, _FINE_PASSES = 4, 2

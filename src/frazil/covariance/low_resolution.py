@@ -127,12 +127,14 @@ def least_squares_covariances(equations: list[NormalEquations], ridge: float, to
 
     def solve_block(pair: tuple[int, int]) -> None:
         a, b = pair
-        left, right, limit = basis.projections[a], basis.projections[b], EvenViews(basis.tops[a], basis.tops[b])
+        limit = EvenViews(basis.tops[a], basis.tops[b])
         preconditioner = partial(limit.apply, limit.inverse_couplings(ridge))
         for covariance, sums in zip(covariances, equations, strict=True):
             total = sums.weights[:, a, b].sum() + np.float32(1e-20)
-            transform = covariance_transform(left, right, sums.weights[:, a, b] / total)
-            target = backproject(left, sums.scatter[:, basis.in_image[a], basis.in_image[b]], right) / total
+            seen = np.flatnonzero(sums.weights.any(axis=(1, 2)))
+            left, right = basis.projections[a][seen], basis.projections[b][seen]
+            transform = covariance_transform(left, right, sums.weights[seen, a, b] / total)
+            target = backproject(left, sums.scatter[seen, basis.in_image[a], basis.in_image[b]], right) / total
             block, _ = solve(transform, target, preconditioner, ridge, tolerance, _MOST_STEPS)
             covariance[basis.in_volume[a], basis.in_volume[b]] = block
             covariance[basis.in_volume[b], basis.in_volume[a]] = block.T

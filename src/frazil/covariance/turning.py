@@ -12,20 +12,22 @@ from frazil.imaging.plane import Plane
 from frazil.imaging.symmetry import Symmetry, point_group
 from frazil.maps import fourier
 from frazil.maps.masks import sphere_mask
-from frazil.maps.resample import linear_resize
+from frazil.maps.resample import resize
 
 _SAMPLES_AT_ONCE = 2**14
 # The slice of this plane is the one frequency in the first column of a rotation.
 _ONE_FREQUENCY = Plane(1, np.ones(1, np.float32), np.zeros(1, np.float32), np.zeros(1, int), np.arange(2))
-_MASK_VOXELS, _MASK_MARGIN, _MASK_BLUR_VOXELS, _MASK_TOLERANCE = 32, 3, 1.2, 0.04
+_MASK_VOXELS, _MASK_MARGIN, _MASK_BLUR_VOXELS = 32, 3, 1.2
+_MASK_SAMPLES, _MASK_TOLERANCE = 4000, 0.04
 
 
 def has_symmetry(mask: Real, symmetry: Symmetry) -> bool:
     """Whether no turn changes a mask, other than by what its grid makes of the edge."""
-    smooth = ndimage.gaussian_filter(np.pad(linear_resize(mask, _MASK_VOXELS), _MASK_MARGIN), _MASK_BLUR_VOXELS)
-    turns, centre = symmetry.rotations[1:, ::-1, ::-1], np.full(3, len(smooth) // 2)
-    changes = (ndimage.affine_transform(smooth, turn, centre - turn @ centre, order=1) - smooth for turn in turns)
-    return all(np.linalg.norm(change) < _MASK_TOLERANCE * np.linalg.norm(smooth) for change in changes)
+    smooth = ndimage.gaussian_filter(np.pad(resize(mask, _MASK_VOXELS), _MASK_MARGIN), _MASK_BLUR_VOXELS)
+    centre, inside = len(smooth) // 2, np.argwhere(smooth >= 0.1 * smooth.max())
+    offsets = (inside[:: 1 + len(inside) // _MASK_SAMPLES] - centre).T
+    values = ndimage.map_coordinates(smooth, (symmetry.rotations[:, ::-1, ::-1] @ offsets).swapaxes(0, 1) + centre)
+    return bool(np.linalg.norm(values - values[0], axis=1).max() < _MASK_TOLERANCE * np.linalg.norm(values[0]))
 
 
 def _distinct_frequencies(size: int, last_shell: int, exact_turns: Index) -> Index:
