@@ -123,6 +123,14 @@ def test_clean_images_of_one_state_have_rank_zero(tmp_path):
     )
 
 
+def test_strong_variation_is_not_counted_as_noise_and_hides_no_weak_variation(tmp_path):
+    strong, weak = 3 * blobs(SITES[:1], 2), 0.45 * blobs(SITES[1:], 2)
+    maps = [blobs(BODY) + first * strong + second * weak for first in (0, 1) for second in (0, 1)]
+    summary = frazil.variability(simulated(tmp_path, maps, n=4000), out=tmp_path / "found").summary
+    assert summary["rank"] == 2
+    assert abs(np.median(summary["candidate_snr"][2:])) < 0.15
+
+
 def test_a_motion_gives_a_movie_even_with_uneven_views(tmp_path):
     arms = [np.array([[8, 0, 0], [10, 0, 3]]) + np.array([0, step, 0]) for step in np.linspace(-1.5, 1.5, 15)]
     maps = [blobs(BODY) + 2 * blobs(arm, 1.6) for arm in arms]

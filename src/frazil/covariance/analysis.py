@@ -8,26 +8,21 @@ import numpy as np
 
 from frazil.compute.progress import Remember
 from frazil.covariance.band import Band, mixed
-from frazil.covariance.components import Components, first_guess, refine, search
+from frazil.covariance.candidates import MOST_CANDIDATES, find_candidates
+from frazil.covariance.components import Components, refine
 from frazil.covariance.coordinates import Measurements, measure
 from frazil.covariance.dataset import Dataset
-from frazil.covariance.low_resolution import LowResolution, low_resolution_covariance
+from frazil.covariance.low_resolution import LowResolution
 from frazil.covariance.mean import Mean
 from frazil.covariance.mixture import States, find_states
-from frazil.covariance.multiplets import Basis, Multiplets, kind_sizes
-from frazil.covariance.rank import Validation, validate
+from frazil.covariance.multiplets import Basis, kind_sizes
+from frazil.covariance.rank import Validation
 from frazil.covariance.solver import descending_eigenpairs
 from frazil.covariance.turning import has_symmetry
 from frazil.data import Real
 from frazil.maps.fsc import crossing, last_useful_shell
 from frazil.maps.resample import resize
 
-_SPARE_COMPONENTS = 2
-# Their moments grow with the fourth power of their number.
-_MOST_CANDIDATES = 40
-# To find a component takes far more particles than to confirm it.
-_HELD_OUT_ONE_IN = 5
-_COARSE_PASSES, _FINE_PASSES = 4, 2
 _SEARCH_CYCLES_PER_DIAMETER, _SEARCHED_SIGNAL = 28, 0.85
 _FEWEST_REFINEMENTS, _MOST_REFINEMENTS, _BAND_GROWTH = 2, 4, 1.5
 
@@ -65,55 +60,16 @@ class Variability:
         return np.column_stack([steps, others / np.maximum(reliability[1:], 0.2)])
 
 
-def _search_shell(data: Dataset, mean: Mean) -> int:
+def _search_bands(data: Dataset, mean: Mean, mask: Real) -> tuple[Band, Band]:
     """The search stops where a motion would have shown most of its signal, and well short of a large box's edge."""
     signal = np.cumsum(mean.snr * np.arange(len(mean.snr)))
     enough = int(np.searchsorted(signal, _SEARCHED_SIGNAL * signal[-1]))
-    return min(max(enough, 10), round(_SEARCH_CYCLES_PER_DIAMETER / data.diameter_boxes), mean.last_shell)
+    fine = min(max(enough, 10), round(_SEARCH_CYCLES_PER_DIAMETER / data.diameter_boxes), mean.last_shell)
+    return Band(data, mean, mask, max(round(fine / _BAND_GROWTH), min(fine, 8))), Band(data, mean, mask, fine)
 
 
 def _widened(band: Band, mask: Real) -> Band:
     return Band(band.data, band.mean, mask, min(math.ceil(_BAND_GROWTH * band.last_shell), band.mean.last_shell))
-
-
-def _kinds_to_add(validation: Validation, most_components: int) -> list[int]:
-    """A kind of multiplet whose candidates all passed may have more, enough to fill the places after its last one."""
-    multiplets, added, room = validation.multiplets, [], _MOST_CANDIDATES - len(validation.multiplets)
-    for span in multiplets.spans:
-        kind, size = multiplets.kinds[span.start], span.stop - span.start
-        if span.stop <= min(validation.rank, most_components) and kind not in multiplets.kinds[span.stop :]:
-            count = min(math.ceil((most_components + 1 - span.stop) / size), max(room // size, 0))
-            added, room = added + [kind] * count, room - count * size
-    return added
-
-
-def _found(
-    fine: Band, mask: Real, most_components: int, rng: np.random.Generator, remember: Remember
-) -> tuple[LowResolution, Validation, int]:
-    """Search most of the particles for candidates, and test those on the rest. Also returns the passes made."""
-    data = fine.data
-    coarse = Band(data, fine.mean, mask, max(round(fine.last_shell / _BAND_GROWTH), min(fine.last_shell, 8)))
-    bands = [coarse] * _COARSE_PASSES + [fine] * _FINE_PASSES
-    molecules = np.unique(data.molecules, return_inverse=True)[1]
-    held_out = rng.permutation(molecules.max() + 1)[molecules] % _HELD_OUT_ONE_IN == 0
-    first = Multiplets.of_every_kind(data.implied.name, most_components + _SPARE_COMPONENTS)
-    low_resolution = remember(lambda: low_resolution_covariance(coarse, ~held_out, len(first) // 2))
-
-    def tested(new: Multiplets, earlier: Basis | None = None) -> Validation:
-        def searched() -> Basis:
-            start, multiplets = first_guess(coarse, low_resolution.leading, new, rng), new
-            if earlier:
-                start, multiplets = np.concatenate([coarse.resized(earlier.volumes), start]), earlier.multiplets + new
-            return search(bands, start, multiplets, data.copies_of(~held_out))
-
-        # Each candidate more would raise the edge of the noise for all of its kind.
-        candidates = remember(searched).leading(len(first))
-        return remember(lambda: validate(fine, candidates, data.copies_of(held_out), rng))
-
-    validation, searches = tested(first), 1
-    if kinds := _kinds_to_add(validation, most_components):
-        validation, searches = tested(Multiplets.of_kinds(first.group, kinds), validation), 2
-    return low_resolution, validation, 1 + searches * (len(bands) + 2)
 
 
 def _carried_up(band: Band, mask: Real, start: Basis, rank: int, remember: Remember) -> tuple[Band, Components, int]:
@@ -144,12 +100,12 @@ def analyse(
     data: Dataset, mean: Mean, mask: Real, most_components: int, rng: np.random.Generator, remember: Remember
 ) -> Variability:
     # Multiplets fill all that the group turns the mask onto, and an axis of high order has too many kinds of them.
-    if sum(kind_sizes(data.symmetry.name)) > _MOST_CANDIDATES or not has_symmetry(mask, data.symmetry):
+    if sum(kind_sizes(data.symmetry.name)) > MOST_CANDIDATES or not has_symmetry(mask, data.symmetry):
         data = replace(data, expanded=True)
-    band = Band(data, mean, mask, _search_shell(data, mean))
-    low_resolution, validation, finding_passes = _found(band, mask, most_components, rng, remember)
-    rank = min(validation.rank, most_components)
-    band, components, refinements = _carried_up(band, mask, validation.leading(max(rank, 1)), rank, remember)
+    found = find_candidates(*_search_bands(data, mean, mask), most_components, rng, remember)
+    rank = min(found.validation.rank, most_components)
+    start = found.validation.leading(max(rank, 1))
+    band, components, refinements = _carried_up(found.band, mask, start, rank, remember)
     weights, measured = _on_principal_axes(components, measure(band, components), max(rank, 1))
     order = len(data.symmetry)
     one_copy_each = np.arange(0, len(data), order) + rng.integers(order, size=len(data) // order)
@@ -164,7 +120,7 @@ def analyse(
         *measured.posterior(),
         states,
         band.nuisance_deviations(components.nuisance_covariance),
-        low_resolution,
-        validation,
-        passes=mean.passes + finding_passes + refinements + 1,
+        found.low_resolution,
+        found.validation,
+        passes=mean.passes + found.passes + refinements + 1,
     )

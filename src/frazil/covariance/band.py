@@ -4,6 +4,7 @@ Volumes are scaled to a power of 1 in an average whitened image, so a variance i
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from scipy import fft, linalg
 from frazil.compute.threads import parallel_map
 from frazil.covariance.dataset import Dataset
 from frazil.covariance.mean import Mean
-from frazil.covariance.multiplets import Multiplets
+from frazil.covariance.multiplets import Basis, Multiplets
 from frazil.data import Real
 from frazil.imaging.bundles import Bundle
 from frazil.maps import fourier
@@ -21,6 +22,10 @@ from frazil.maps.resample import linear_resize, resize
 
 NUISANCES = 7
 SHIFTS = slice(4, NUISANCES)
+# A spectrum per micrograph describes the noise to a few percent, however many particles there are.
+NOISE_MODEL_ERROR = 0.05
+# Taking more out of the noise would magnify the errors in what is taken.
+_MOST_VARIATION_SHARE = 0.5
 
 
 def nuisance_volumes(values: Real) -> Real:
@@ -56,6 +61,7 @@ class Band:
         multiplicity = np.where(np.arange(shells.shape[2]), 2.0, 1.0) * np.ones(shells.shape)
         shells, multiplicity = shells[self._inside], multiplicity[self._inside]
         per_voxel = mean.transfer_power[shells] / np.bincount(shells, multiplicity)[shells]
+        self._shells = shells.repeat(2)
         self._amplitudes = np.sqrt(multiplicity * per_voxel).astype(np.float32)
         nuisances = nuisance_volumes(resize(mean.values, self.size))
         self.nuisance_norms = np.maximum(np.linalg.norm(self._as_seen(nuisances), axis=1), np.float32(1e-12))
@@ -86,10 +92,25 @@ class Band:
     def resized(self, volumes: Real) -> Real:
         return np.stack([resize(values, self.size) for values in volumes])
 
+    def _beside_nuisances(self, volumes: Real) -> Real:
+        seen = self._as_seen(volumes)
+        return (seen - seen @ self._nuisance_axes @ self._nuisance_axes.T).astype(float)
+
+    def with_noise_less(self, basis: Basis) -> "Band":
+        """The noise was measured on all that the mean leaves. Strong variation in it would hide weak variation."""
+        data, mean = self.data, self.mean
+        power = np.bincount(self._shells, basis.variances @ self._beside_nuisances(self.resized(basis.volumes)) ** 2)
+        shares = np.minimum(power / (2 * data.spectra.plane.shell_sizes[: len(power)]), _MOST_VARIATION_SHARE)
+        if shares.max() < NOISE_MODEL_ERROR:
+            return self
+        kept = 1 - np.pad(shares, (0, data.noise_power.shape[1] - len(shares)))
+        gains = 1 / kept[: len(mean.snr)]
+        mean = replace(mean, snr=mean.snr * gains, transfer_power=mean.transfer_power * gains)
+        return Band(replace(data, noise_power=data.noise_power * kept), mean, self.mask, self.last_shell)
+
     def gram(self, volumes: Real) -> Real:
         """The volumes' products in the images' metric, less all that the nuisances can mimic."""
-        seen = self._as_seen(volumes)
-        beside = (seen - seen @ self._nuisance_axes @ self._nuisance_axes.T).astype(float)
+        beside = self._beside_nuisances(volumes)
         return beside @ beside.T
 
     def orthonormaliser(self, volumes: Real, multiplets: Multiplets) -> Real:

@@ -22,6 +22,7 @@ _FAINTEST = 0.5
 # The share of a candidate's power that is expected to be no local change of the mean.
 _NOT_LOCAL = 0.5
 _SPARE_SSNR = 0.1
+PASSES_PER_BAND = 2
 
 
 def _next_basis(
@@ -54,15 +55,21 @@ def first_guess(band: Band, leading: Real, multiplets: Multiplets, rng: np.rando
 
 @stage("search")
 def search(bands: list[Band], start: Real, multiplets: Multiplets, copies: Index) -> Basis:
-    """Candidates and their variances, after a pass over some images in each band."""
-    guides = {band: LocalChanges(band) for band in set(bands)}
+    """Candidates and their variances, after a few passes over some images in each band."""
     basis = Basis(mixed(bands[0].orthonormaliser(start, multiplets), start), np.zeros(len(start)), multiplets)
     for band in bands:
+        basis = _searched_in(band.with_noise_less(basis) if basis.variances.any() else band, basis, copies)
+    return basis
+
+
+def _searched_in(band: Band, basis: Basis, copies: Index) -> Basis:
+    guide = LocalChanges(band)
+    for _ in range(PASSES_PER_BAND):
         guess = band.expected_ssnr(np.maximum(basis.variances, _FAINTEST), len(copies) * len(band.data.implied))
         subspace, ssnr = Subspace(band, band.resized(basis.volumes), free_prior(basis.variances)), _NOT_LOCAL * guess
         products, moments = power_step("Search", subspace, basis.multiplets, copies, ssnr)
         del subspace
-        products = guides[band].regularised(products, ssnr)
+        products = guide.regularised(products, ssnr)
         _, basis = _next_basis(band, products, basis.multiplets, moments, moments.solve()[0])
         # All candidates have fitted the noise, and the last has most likely fitted nothing else.
         basis = replace(basis, variances=basis.variances - basis.variances[-1])

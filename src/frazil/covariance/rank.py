@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from frazil.compute.progress import stage
-from frazil.covariance.band import NUISANCES, Band, mixed
+from frazil.covariance.band import NOISE_MODEL_ERROR, NUISANCES, Band, mixed
 from frazil.covariance.dataset import Dataset
 from frazil.covariance.moments import LOTS, nuisances_alone
 from frazil.covariance.multiplets import Basis, Multiplets
@@ -18,8 +18,6 @@ from frazil.maps import fourier
 
 _DECOYS = 4
 _DRAWS, _DEVIATIONS = 200, 4.0
-# A spectrum per micrograph describes the noise to a few percent, however many particles there are.
-_NOISE_MODEL_ERROR = 0.05
 
 
 @dataclass(frozen=True)
@@ -112,7 +110,7 @@ def validate(band: Band, candidates: Basis, held_out: Index, rng: np.random.Gene
     variances, axes = descending_eigenpairs(candidates.multiplets.averaged(covariance[own, own] - growth))
     # Each draw is the difference of two random halves of the lots: a covariance with the noise and no signal.
     draws = np.tensordot(rng.choice([-1.0, 1.0], (_DRAWS, LOTS)), axes.T @ errors[:, own, own] @ axes, 1)
-    level = max(np.diag(covariance)[own.stop :].mean(), 0) + _NOISE_MODEL_ERROR
+    level = max(np.diag(covariance)[own.stop :].mean(), 0) + NOISE_MODEL_ERROR
     passed, edges = significant(variances, candidates.multiplets.along(axes), draws, level)
     order = np.argsort(~passed, kind="stable")
     axes = axes[:, order]
