@@ -32,7 +32,8 @@ class Candidates:
 
 def _kinds_to_add(validation: Validation, most_components: int) -> list[int]:
     """A kind of multiplet whose candidates all passed may have more, enough to fill the places after its last one."""
-    multiplets, added, room = validation.multiplets, [], MOST_CANDIDATES - len(validation.multiplets)
+    added: list[int] = []
+    multiplets, room = validation.multiplets, MOST_CANDIDATES - len(validation.multiplets)
     for span in multiplets.spans:
         kind, size = multiplets.kinds[span.start], span.stop - span.start
         if span.stop <= min(validation.rank, most_components) and kind not in multiplets.kinds[span.stop :]:
