@@ -198,6 +198,20 @@ def test_symmetric_states_beyond_the_first_candidates_are_found(tmp_path):
     assert sum(np.bincount(truth[found == number]).max() for number in (1, 2, 3)) > 0.97 * len(truth)
 
 
+def test_symmetry_gives_the_same_result_on_a_stand_in_gpu(tmp_path, monkeypatch):
+    pytest.importorskip("cupy", reason="needs the gpu-checks group")
+    from stand_in_gpu import StandInGpu
+
+    body, ring = (subunits_of("C3", centres).sum(axis=0) for centres in (BODY[:8], SITES[:1]))
+    star = simulated(tmp_path, [body, body + 2 * ring], n=400)
+    on_cpu = frazil.variability(star, sym="C3", components=1, out=tmp_path / "cpu")
+    monkeypatch.setattr("frazil.jobs.gpus.visible_gpus", lambda: ["0"])
+    monkeypatch.setattr("frazil.jobs.gpus.open_gpu", lambda name: StandInGpu())
+    on_gpu = frazil.variability(star, sym="C3", components=1, device="cuda", out=tmp_path / "gpu")
+    assert on_gpu.rank == on_cpu.rank == 1
+    assert correlation(on_gpu.coordinates, on_cpu.coordinates) > 0.999
+
+
 def test_one_icosahedral_state_has_rank_zero_and_no_pass_visits_the_copies(tmp_path):
     star, _ = in_one_asymmetric_unit(simulated(tmp_path, [subunits_of("I", SITES).sum(axis=0)], n=600, snr=5), "I")
     heard = []
