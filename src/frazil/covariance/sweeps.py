@@ -13,8 +13,9 @@ from frazil.covariance.multiplets import Multiplets
 from frazil.covariance.subspace import Subspace
 from frazil.covariance.turning import symmetrised
 from frazil.data import Index, Real
+from frazil.imaging.backprojection import Backprojection
 from frazil.imaging.bundles import BundleSums
-from frazil.imaging.symmetrisation import Symmetriser
+from frazil.imaging.symmetry import Symmetry
 from frazil.maps import fourier
 from frazil.maps.masks import solvent_level
 
@@ -49,19 +50,24 @@ def sweep(
 
 def _reconstructed(band: Band, sums: BundleSums, ssnr: Real) -> Real:
     """Each stack over the mean weights of all copies. No turn changes those, so the turns can be averaged later."""
-    every_copy, symmetry = sums.of_stack(0), band.data.implied
-    every_copy.complete(NO_SYMMETRY)
-    own = every_copy.sums[..., _WEIGHT].copy()
-    Symmetriser.of(symmetry.name).apply([every_copy.sums[0, 0]])
-    summed = every_copy.sums[..., _WEIGHT]
-    # The outermost voxels are left as they were.
-    summed[...] = np.where(summed == own, own, summed / len(symmetry))
-    weights, shell_weights = summed.copy(), every_copy.shell_weights()[0]
-    del every_copy, summed, own
+    symmetry = band.data.implied
+
+    def completed(stack: int, group: Symmetry) -> Backprojection:
+        single = sums.of_stack(stack)
+        single.complete(group)
+        return single
+
+    every_copy = completed(0, symmetry)
+    weights = every_copy.sums[..., _WEIGHT].copy()
+    if len(symmetry) > 1:
+        # The turns leave the outermost voxels as they were.
+        weights = np.where(weights == completed(0, NO_SYMMETRY).sums[..., _WEIGHT], weights, weights / len(symmetry))
+        every_copy.sums[..., _WEIGHT] = weights
+    shell_weights = every_copy.shell_weights()[0]
+    del every_copy
 
     def solve(stack: int) -> Real:
-        single = sums.of_stack(stack)
-        single.complete(NO_SYMMETRY)
+        single = completed(stack, NO_SYMMETRY)
         single.sums[..., _WEIGHT] = weights
         damping = 1 / np.maximum(ssnr[stack], 1)
         values = to_host(single.solve(0, np.ones_like(shell_weights), shell_weights[0] * damping))
