@@ -5,11 +5,11 @@ equations fall apart into one system for each pair of blocks, whatever the CTFs 
 """
 
 import itertools
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
-from scipy import fft
+from scipy import fft, linalg
 from scipy.spatial.transform import Rotation
 
 from frazil.compute import ranks
@@ -17,12 +17,13 @@ from frazil.compute.device import to_host
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.covariance import harmonics
-from frazil.covariance.dataset import Batch
+from frazil.covariance.band import Band
+from frazil.covariance.dataset import Batch, Dataset
 from frazil.covariance.even_views import EvenViews
 from frazil.covariance.solver import backproject, covariance_transform, descending_eigenpairs, solve
-from frazil.covariance.subspace import Band, Subspace, free_prior
+from frazil.covariance.subspace import Subspace, free_prior
 from frazil.data import Complex, Flags, Index, Real
-from frazil.imaging.plane import Plane
+from frazil.imaging.plane import Plane, full_plane
 from frazil.maps import fourier
 
 _HIGHEST_DEGREE, _MOST_SHELLS = 12, 8
@@ -39,6 +40,14 @@ def hemisphere(count: int) -> Real:
 
 def _spans(sizes: list[int]) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
+
+
+@cache
+def _ring_axes(box: int, shell: int, top: int) -> Real:
+    """The orthonormal vectors, (a shell's pixels, top + 1), that are nearest to its circular harmonics."""
+    plane = full_plane(box)
+    angles = np.arctan2(plane.ky, plane.kx)[plane.shells == shell]
+    return linalg.polar(harmonics.on_circle(top, angles))[0]
 
 
 class HarmonicBasis:
@@ -63,7 +72,11 @@ class HarmonicBasis:
         return cls(shells, tops, hemisphere(_VIEWS))
 
     def ring_coefficients(self, spectra: Complex, plane: Plane, rotations: Real) -> tuple[Index, Real]:
-        """Each image's view, and its circular harmonics in that view's frame. White noise stays white."""
+        """Each image's view, and its circular harmonics in that view's frame. White noise stays white.
+
+        `rotations` may be (copies, images, 3, 3). All images' first copies then come first.
+        """
+        rotations = rotations.reshape(-1, 3, 3)
         cosines = rotations[:, :, 2] @ self.views[:, :, 2].T
         views = np.abs(cosines).argmax(axis=1)
         mirrored = cosines[np.arange(len(views)), views] < 0
@@ -71,10 +84,9 @@ class HarmonicBasis:
         blocks = []
         for shell, top in zip(self.shells, self.tops, strict=True):
             ring = slice(*plane.shell_edges[shell : shell + 2])
-            waves = harmonics.on_circle(top, np.arctan2(plane.ky[ring], plane.kx[ring]))
-            left, _, right = np.linalg.svd(waves, full_matrices=False)
             part = spectra[:, ring].imag if top % 2 else spectra[:, ring].real
-            blocks.append(harmonics.turned(part @ (left @ right), np.arctan2(y, x), mirrored))
+            each_copy = np.tile(part @ _ring_axes(plane.box, shell, top), (len(views) // len(spectra), 1))
+            blocks.append(harmonics.turned(each_copy, np.arctan2(y, x), mirrored))
         return views, np.concatenate(blocks, axis=1)
 
     def volumes(self, coefficients: Real, size: int) -> Real:
@@ -115,12 +127,14 @@ def least_squares_covariances(equations: list[NormalEquations], ridge: float, to
 
     def solve_block(pair: tuple[int, int]) -> None:
         a, b = pair
-        left, right, limit = basis.projections[a], basis.projections[b], EvenViews(basis.tops[a], basis.tops[b])
+        limit = EvenViews(basis.tops[a], basis.tops[b])
         preconditioner = partial(limit.apply, limit.inverse_couplings(ridge))
         for covariance, sums in zip(covariances, equations, strict=True):
             total = sums.weights[:, a, b].sum() + np.float32(1e-20)
-            transform = covariance_transform(left, right, sums.weights[:, a, b] / total)
-            target = backproject(left, sums.scatter[:, basis.in_image[a], basis.in_image[b]], right) / total
+            seen = np.flatnonzero(sums.weights.any(axis=(1, 2)))
+            left, right = basis.projections[a][seen], basis.projections[b][seen]
+            transform = covariance_transform(left, right, sums.weights[seen, a, b] / total)
+            target = backproject(left, sums.scatter[seen, basis.in_image[a], basis.in_image[b]], right) / total
             block, _ = solve(transform, target, preconditioner, ridge, tolerance, _MOST_STEPS)
             covariance[basis.in_volume[a], basis.in_volume[b]] = block
             covariance[basis.in_volume[b], basis.in_volume[a]] = block.T
@@ -143,16 +157,21 @@ class LowResolution:
 
 
 @ranks.on_every_rank
-def _sum_equations(nuisances: Subspace, basis: HarmonicBasis, typical_gains: Real, copies: Index) -> NormalEquations:
+def _sum_equations(
+    data: Dataset, nuisances: Subspace, basis: HarmonicBasis, typical_gains: Real, copies: Index
+) -> NormalEquations:
     band, sums = nuisances.band, NormalEquations(basis)
-    plane = band.data.spectra.plane.up_to(basis.shells[-1])
+    plane = data.spectra.plane.up_to(basis.shells[-1])
 
     def work(batch: Batch) -> tuple[Index, Real, Real]:
         residuals = to_host(nuisances.fit(batch).residuals()[:, : len(plane)])
         gains = (plane.shell_sums(batch.images.transfer[:, : len(plane)]) / np.sqrt(plane.shell_sizes))[:, basis.shells]
-        return *basis.ring_coefficients(residuals, plane, batch.rotations), gains / typical_gains
+        views, coefficients = basis.ring_coefficients(
+            residuals, plane, data.implied.rotations[:, None] @ batch.rotations
+        )
+        return views, coefficients, np.tile(gains / typical_gains, (len(data.implied), 1))
 
-    for results in band.data.visit("Covariance", copies, band.last_shell, work):
+    for results in data.visit("Covariance", copies, band.last_shell, work):
         sums.add(*map(np.concatenate, zip(*results, strict=True)))
     ranks.add_up(sums.weights, sums.scatter)
     return sums
@@ -161,12 +180,12 @@ def _sum_equations(nuisances: Subspace, basis: HarmonicBasis, typical_gains: Rea
 @stage("least squares")
 def low_resolution_covariance(band: Band, chosen: Flags, count: int) -> LowResolution:
     """One pass over the chosen particles. The nuisances are fitted on all of `band`, and removed from each image."""
-    data = band.data
+    data = replace(band.data, expanded=False)
     basis = HarmonicBasis.for_particle(data.spectra.plane.up_to(band.last_shell), data.diameter_boxes)
     nuisances = Subspace(band, band.nuisances[:0], free_prior(np.zeros(0)))
     typical_gains = np.sqrt(band.mean.transfer_power[basis.shells]) + 1e-30
     half_sets = [data.copies_of(chosen & (data.halves == half)) for half in (0, 1)]
-    equations = [_sum_equations(nuisances, basis, typical_gains, copies) for copies in half_sets]
+    equations = [_sum_equations(data, nuisances, basis, typical_gains, copies) for copies in half_sets]
     first, second = least_squares_covariances(equations, _RIDGE, _TOLERANCE)
     units = np.repeat(typical_gains, [span.stop - span.start for span in basis.in_volume])
     eigenvalues, vectors = descending_eigenpairs((first + second) / 2)
