@@ -23,7 +23,7 @@ from frazil.data import Real
 from frazil.maps.fsc import crossing, last_useful_shell
 from frazil.maps.resample import resize
 
-_SEARCH_CYCLES_PER_DIAMETER, _SEARCHED_SIGNAL = 28, 0.85
+SEARCH_CYCLES_PER_DIAMETER, _SEARCHED_SIGNAL = 28, 0.85
 _FEWEST_REFINEMENTS, _MOST_REFINEMENTS, _BAND_GROWTH = 2, 4, 1.5
 
 
@@ -64,7 +64,7 @@ def _search_bands(data: Dataset, mean: Mean, mask: Real) -> tuple[Band, Band]:
     """The search stops where a motion would have shown most of its signal, and well short of a large box's edge."""
     signal = np.cumsum(mean.snr * np.arange(len(mean.snr)))
     enough = int(np.searchsorted(signal, _SEARCHED_SIGNAL * signal[-1]))
-    fine = min(max(enough, 10), round(_SEARCH_CYCLES_PER_DIAMETER / data.diameter_boxes), mean.last_shell)
+    fine = min(max(enough, 10), round(SEARCH_CYCLES_PER_DIAMETER / data.diameter_boxes), mean.last_shell)
     return Band(data, mean, mask, max(round(fine / _BAND_GROWTH), min(fine, 8))), Band(data, mean, mask, fine)
 
 

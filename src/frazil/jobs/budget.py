@@ -68,12 +68,25 @@ class _Demand:
             final = math.prod(Grid.of(size, oversampling_for(self.diameter_boxes, unmasked=True)).shape)
             return 32 * final + (23 + 12 * at_once) * real
         if kind == "components":
-            bundles = 1 + math.ceil((maps + 2) / LANES) + math.ceil((maps + 6) / LANES)
-            mean = 56 * math.prod(Grid.of(self.box).shape) + 8 * whole
-            return max(mean, (64 * bundles + 64 + 34 * at_once) * voxels + (8 * maps + 40) * real) + (maps + 6) * whole
+            mean = 56 * math.prod(Grid.of(self.box, oversampling).shape) + 8 * whole
+            passes = [self._pass_bytes(count, shell, at_once) for count, shell in self._passes()]
+            return max(mean, *passes) + (maps + 6) * whole
         return maps * (24 * voxels + 8 * real + 2 * whole + _BANK_BYTES * (not flat)) + at_once * (
             18 * voxels + 4 * real
         )
+
+    def _passes(self) -> list[tuple[int, int]]:
+        """The volumes and the last shell of a pass for components. Symmetry widens the search, but only the search."""
+        from frazil.covariance.analysis import MOST_CANDIDATES, SEARCH_CYCLES_PER_DIAMETER
+
+        searched = min(math.ceil(SEARCH_CYCLES_PER_DIAMETER / self.diameter_boxes), self.last_shell)
+        return [(self.work.maps, self.last_shell)] + [(MOST_CANDIDATES, searched)] * (self.work.symmetry_order > 1)
+
+    def _pass_bytes(self, volumes: int, last_shell: int, at_once: int) -> float:
+        size = size_holding(last_shell, self.box)
+        voxels = math.prod(Grid.of(size, oversampling_for(self.diameter_boxes)).shape)
+        bundles = 1 + math.ceil((volumes + 2) / LANES) + math.ceil((volumes + 6) / LANES)
+        return (64 * bundles + 64 + 34 * at_once) * voxels + (8 * volumes + 40) * 4 * size**3
 
     def narrower(self) -> list["_Demand"]:
         """Down to where the grids stop shrinking."""
