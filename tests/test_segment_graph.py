@@ -18,7 +18,6 @@ from frazil.segmentation.evidence import INSIDE, SIZE
 from frazil.segmentation.evolution import Breeder, Effort, evolve, scale_space_judge
 from frazil.segmentation.merging import merged
 from frazil.segmentation.pair_features import shapes
-from frazil.segmentation.patches import patches
 from frazil.segmentation.pipeline import survey_map
 from frazil.segmentation.problem import Knowledge, problem_on
 from frazil.segmentation.sampling import turned_values
@@ -85,19 +84,11 @@ def test_whitening_undoes_much_of_a_b_factor():
     assert mismatch(whitened(body), whitened(soft)) < 0.7 * mismatch(body.values, soft.values)
 
 
-def test_patches_do_not_depend_on_the_maps_orientation():
-    rng, centre = np.random.default_rng(0), np.full(3, 20.0)
-    points, paths, turn = (
-        rng.uniform(-9, 9, (60, 3)),
-        rng.uniform(-4, 4, (3, 50, 3)),
-        Rotation.random(rng=rng).as_matrix(),
-    )
-    plain, turned = (
-        patches(blobs(points @ matrix + centre, (41, 41, 41), 2.0), 2.0, *(paths @ matrix + centre)).astype(float)
-        for matrix in (np.eye(3), turn)
-    )
-    np.testing.assert_allclose(plain[:, 0], 2 * np.linalg.norm(paths[1] - paths[0], axis=1), rtol=2e-3)
-    assert np.quantile(np.abs(plain - turned).mean(axis=1), 0.8) < 0.1 * plain[:, 3:].std()
+def test_the_links_through_a_contact_grow_with_its_area(surveyed):
+    """A unit of wall has one link through it for every 2.5 to 4 Å², by its direction, and the walls are stepped."""
+    areas, links = surveyed.graph.contacts.sums[:, SIZE], surveyed.links[:, 0]
+    assert np.corrcoef(areas, links)[0, 1] > 0.95
+    assert 2.5 < areas.sum() / links.sum() < 6
 
 
 def test_turned_values_agree_with_scipy():

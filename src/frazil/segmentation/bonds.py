@@ -13,7 +13,7 @@ from frazil.segmentation.graph import Graph, Tally
 from frazil.segmentation.network import Rows, predict
 from frazil.segmentation.pair_features import Setting, pair_features, shapes
 
-CONTACT_FEATURES, MERGE_FEATURES = 263, 106
+CONTACT_FEATURES, MERGE_FEATURES = 85, 106
 CROSSINGS, BOND = slice(-10, -6), -6
 """Columns of a bonded graph's contact sums: counts of the chains that seem to cross, from a lenient one to a strict
 one, and area times the chance of lying inside a subunit. Its last two peaks are the contact network's log odds."""
@@ -37,7 +37,7 @@ def contact_features(evidence: Evidence) -> Rows:
     links = evidence.links
     traced = [np.log(np.delete(links, 1, axis=1) + 0.01), links[:, 1:7] / (links[:, :1] + 0.2)]
     apart = [np.log(distances + 0.05), *_angstroms_to_mates(graph)[rows.ends]]
-    return rows.with_columns([*apart, evidence.patches, *traced])
+    return rows.with_columns([*apart, *traced])
 
 
 def bonded(evidence: Evidence, contact: Network) -> Graph:

@@ -10,7 +10,6 @@ from frazil.segmentation.body import Body
 from frazil.segmentation.cells import cells_of
 from frazil.segmentation.graph import Graph, Tally, Turns, distinct_contacts, means_by
 from frazil.segmentation.lattice import Scene
-from frazil.segmentation.patches import patches, unit_vectors
 from frazil.segmentation.sampling import values_at
 from frazil.segmentation.symmetry import PlacedGroup
 from frazil.segmentation.tracer import traced_contacts
@@ -30,11 +29,10 @@ SAME_SUMMIT = slice(FIELD_SUMS.stop, FIELD_SUMS.stop + len(SCALES_ANGSTROMS))
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """The graph of cells; for each contact a patch of density and the tracer's answers about the `links` through it;
-    and a `texture` that describes the whole map."""
+    """The graph of cells; the tracer's answers about the `links` through each contact; and a `texture` that
+    describes the whole map."""
 
     graph: Graph
-    patches: Real
     links: Real
     texture: Real
 
@@ -94,7 +92,7 @@ def _faces(body: Body) -> tuple[Index, Index, Real]:
 
 def _valleys(body: Body, blurs: list[Real], middles: Real, across: Real) -> list[Real]:
     """How much the blurred density rises on both sides of each contact."""
-    across, rises = unit_vectors(across) / body.pixel_angstroms, []
+    across, rises = across / (np.linalg.norm(across, axis=1, keepdims=True) + 1e-9) / body.pixel_angstroms, []
     for blur, scale in list(zip(blurs, SCALES_ANGSTROMS, strict=True))[::2]:
         sides = sum(values_at(blur, middles + sign * (2 + scale) * across) for sign in (1, -1))
         rise = sides - 2 * values_at(blur, middles)
@@ -142,15 +140,9 @@ def survey(body: Body, group: PlacedGroup, tracer: Network, looks: int) -> Surve
     contacts = Tally(sums * (pixel**2 / order), faces.peaks).pooled(index, pairs.shape[1])
     contacts = Tally(contacts.sums.astype(np.float32), contacts.peaks.astype(np.float32))
 
-    # One mate stands for each contact. Its patch runs from the smaller cell to the larger.
-    chosen = _highest(area[:, 0], index, pairs.shape[1])
-    saddles = means_by(halfway, contact_of, np.exp(4 * np.minimum(middles[:, 0], 5)))[chosen]
-    ends = np.array([low[chosen], high[chosen]])
-    starts, stops = cores[np.where(np.less_equal(*regions.sums[ends // order, SIZE]), ends, ends[::-1])]
-
     cells = np.zeros(body.domain.shape, np.int32)
     cells[body.domain] = region + 1
     texture = np.array([*sharp.strengths, inside.mean(), min(order, 4)])
     graph = Graph(turns, regions, moments, pairs, contacts)
     links = traced_contacts(tracer, sharp.scene(points), region, graph, looks).astype(np.float32)
-    return Survey(graph, patches(sharp.field, pixel, starts, saddles, stops), links, texture, body, group, cells)
+    return Survey(graph, links, texture, body, group, cells)

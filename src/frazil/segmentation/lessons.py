@@ -77,9 +77,7 @@ def lesson_on(surveyed: Survey, known: KnownMap) -> Lesson:
     offsets = body.corner_angstroms + np.argwhere(body.inside) * body.pixel_angstroms
     truth = subunit_at(known.atoms, known.density, offsets)
     overlaps = overlap_table(surveyed.cells[body.inside] - 1, truth, len(graph) * len(graph.turns)).astype(np.float32)
-    return Lesson(
-        Evidence(graph, surveyed.patches, surveyed.links, surveyed.texture), overlaps, _crossings(surveyed, known)
-    )
+    return Lesson(Evidence(graph, surveyed.links, surveyed.texture), overlaps, _crossings(surveyed, known))
 
 
 def lesson_of(known: KnownMap, tracer: Network) -> Lesson:

@@ -7,10 +7,10 @@ from frazil.data import Real
 
 
 @kernel
-def _interpolate(values: Real, rotations: Real, centres: Real, offsets: Real, out: Real) -> None:
+def _interpolate(values: Real, rotations: Real, centre: Real, offsets: Real, out: Real) -> None:
     depth, height, width = values.shape
     for turn in range(len(rotations)):
-        r, centre = rotations[turn], centres[turn]
+        r = rotations[turn]
         for point in range(len(offsets)):
             a, b, c = offsets[point, 0], offsets[point, 1], offsets[point, 2]
             z = min(max(centre[0] + r[0, 0] * a + r[0, 1] * b + r[0, 2] * c, 0.0), depth - 1.001)
@@ -25,12 +25,11 @@ def _interpolate(values: Real, rotations: Real, centres: Real, offsets: Real, ou
             out[turn, point] = total
 
 
-def turned_values(values: Real, offsets: Real, rotations: Real, centres: Real) -> Real:
-    """Trilinear values at turned `offsets` (n, zyx), in voxels, from one centre or from one for each rotation:
-    (rotations, n). Edges extend."""
-    out, centres = np.empty((len(rotations), len(offsets))), np.broadcast_to(centres, (len(rotations), 3))
-    rotations, centres, offsets = (np.array(array, float, order="C") for array in (rotations, centres, offsets))
-    _interpolate(np.ascontiguousarray(values, np.float32), rotations, centres, offsets, out)
+def turned_values(values: Real, offsets: Real, rotations: Real, centre: Real) -> Real:
+    """Trilinear values at turned `offsets` (n, zyx), in voxels, from a centre: (rotations, n). Edges extend."""
+    out = np.empty((len(rotations), len(offsets)))
+    rotations, centre, offsets = (np.array(array, float, order="C") for array in (rotations, centre, offsets))
+    _interpolate(np.ascontiguousarray(values, np.float32), rotations, centre, offsets, out)
     return out
 
 
