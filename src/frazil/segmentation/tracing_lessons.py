@@ -21,7 +21,7 @@ from frazil.segmentation.symmetry import symmetrised
 from frazil.segmentation.tracer import CHAIN_GAPS_ATOMS, traced
 from frazil.segmentation.truth import backbone, nearest_atoms, subunit_of_atoms
 
-COURSE = Course(width=64, rounds=8, epochs=16, decay=0.1, rows_per_step=8000, rate=0.006)
+_COURSE = Course(width=64, rounds=8, epochs=16, decay=0.1, rows_per_step=8000, rate=0.006)
 _PIECES_PER_STEP, _MOST_VOXELS = 2, 50_000
 _BACKBONE_ANGSTROMS = 2.5
 _COARSE_CHANCE, _COARSE_PIXELS_ANGSTROMS = 0.08, (2.0, 5.0)
@@ -46,9 +46,8 @@ class TracingLesson:
         together, gaps = self.subunit[here] == self.subunit[there], np.abs(self.atom[here] - self.atom[there])
         near = [together & (gaps <= gap) for gap in CHAIN_GAPS_ATOMS]
         along = near[0] * self.on_backbone[here].astype(np.float32) * self.on_backbone[there]
-        return np.stack([along, *near, together], 2), (there >= 0) & (self.subunit[here] > 0) & (
-            self.subunit[there] > 0
-        )
+        known = (there >= 0) & (self.subunit[here] > 0) & (self.subunit[there] > 0)
+        return np.stack([along, *near, together], 2), known
 
 
 def tracing_lesson(known: KnownMap, rng: np.random.Generator) -> TracingLesson:
@@ -66,7 +65,7 @@ def tracing_lesson(known: KnownMap, rng: np.random.Generator) -> TracingLesson:
     return TracingLesson(scene, atom.astype(np.int32), subunit.astype(np.int16), on_backbone, distinct)
 
 
-def train_tracer(lessons: Sequence[TracingLesson], rng: np.random.Generator, course: Course = COURSE) -> Network:
+def train_tracer(lessons: Sequence[TracingLesson], rng: np.random.Generator, course: Course = _COURSE) -> Network:
     """Each step sees new pieces, mirrored and turned. An epoch is one piece for each lesson."""
     points = course.rows_per_step // _PIECES_PER_STEP
     network = scaled_to(np.vstack([lattice_on(lesson.scene, 0, rng, 30).features for lesson in lessons]))
