@@ -13,13 +13,11 @@ from frazil.covariance.multiplets import Multiplets
 from frazil.covariance.subspace import Subspace
 from frazil.covariance.turning import symmetrised
 from frazil.data import Index, Real
-from frazil.imaging.backprojection import Backprojection
+from frazil.imaging.backprojection import WEIGHT, Backprojection
 from frazil.imaging.bundles import BundleSums
 from frazil.imaging.symmetry import Symmetry
 from frazil.maps import fourier
 from frazil.maps.masks import solvent_level
-
-_WEIGHT = 2
 
 
 @ranks.on_every_rank
@@ -58,17 +56,17 @@ def _reconstructed(band: Band, sums: BundleSums, ssnr: Real) -> Real:
         return single
 
     every_copy = completed(0, symmetry)
-    weights = every_copy.sums[..., _WEIGHT].copy()
+    weights = every_copy.sums[..., WEIGHT].copy()
     if len(symmetry) > 1:
         # The turns leave the outermost voxels as they were.
-        weights = np.where(weights == completed(0, NO_SYMMETRY).sums[..., _WEIGHT], weights, weights / len(symmetry))
-        every_copy.sums[..., _WEIGHT] = weights
+        weights = np.where(weights == completed(0, NO_SYMMETRY).sums[..., WEIGHT], weights, weights / len(symmetry))
+        every_copy.sums[..., WEIGHT] = weights
     shell_weights = every_copy.shell_weights()[0]
     del every_copy
 
     def solve(stack: int) -> Real:
         single = completed(stack, NO_SYMMETRY)
-        single.sums[..., _WEIGHT] = weights
+        single.sums[..., WEIGHT] = weights
         damping = 1 / np.maximum(ssnr[stack], 1)
         values = to_host(single.solve(0, np.ones_like(shell_weights), shell_weights[0] * damping))
         return fourier.refiltered(values - np.float32(solvent_level(values)), 1 + damping)

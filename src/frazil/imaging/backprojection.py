@@ -20,7 +20,7 @@ from frazil.imaging.symmetry import Symmetry
 from frazil.imaging.trilinear import BLOCK, in_plane, locate, rows_of_cell, scaled_axes, spread
 from frazil.imaging.waves import centred
 
-_WEIGHT = 2
+WEIGHT = 2
 # Some radii lie just between two shells, and a GPU's square root may round them the other way.
 _HALF = f32(0.501)
 _STRIDE, _AHEAD = 2, 24
@@ -68,7 +68,7 @@ def _shell_weights(sums: Real, oversampling: f32, first: int, stop: int, totals:
                 shell = int(math.sqrt(f32(offset + column * column)) / oversampling + _HALF)
                 if shell >= shells:
                     break
-                accumulate(totals[section, 0], shell, sums[section, row, column, _WEIGHT])
+                accumulate(totals[section, 0], shell, sums[section, row, column, WEIGHT])
                 accumulate(totals[section, 1], shell, f32(1))
 
 
@@ -92,7 +92,7 @@ def _divide(sums: Real, chosen: int, mixing: tuple[Real, Real], oversampling: f3
                 share = shares[half, shell]
                 if share != 0:
                     voxel = sums[half, chosen, section, row, column]
-                    re, im, weight = re + share * voxel[0], im + share * voxel[1], weight + share * voxel[_WEIGHT]
+                    re, im, weight = re + share * voxel[0], im + share * voxel[1], weight + share * voxel[WEIGHT]
             if weight > 0:
                 target[2 * column], target[2 * column + 1] = re / weight, im / weight
 

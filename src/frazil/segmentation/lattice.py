@@ -59,7 +59,7 @@ def nearest_rows(voxels: Index, most: int, rng: np.random.Generator) -> Index:
 def lattice_on(scene: Scene, coset: int, rng: np.random.Generator, most_points: int | None = None) -> Lattice:
     """One of the four lattices that together hold every voxel, with its axes swapped and mirrored at random."""
     z, y, x = scene.voxels.T
-    points = np.flatnonzero((z ^ y) % 2 * 2 + (z ^ x) % 2 == coset % 4)
+    points = np.flatnonzero((z ^ y) % 2 * 2 + (z ^ x) % 2 == coset)
     if most_points and len(points) > most_points:
         points = points[nearest_rows(scene.voxels[points], most_points, rng)]
     strides = np.array(scene.field.strides) // scene.field.itemsize

@@ -9,7 +9,7 @@ from frazil.data.scorer import ANSWER_COUNT, LINK_COUNT, Network, rounds_in
 from frazil.segmentation.autodiff import Value
 from frazil.segmentation.graph import Graph, summed
 from frazil.segmentation.lattice import Lattice, Scene, lattice_on
-from frazil.segmentation.network import inputs
+from frazil.segmentation.network import fixed_weights, inputs
 
 CHAIN_GAPS_ATOMS = (24, 96, 400)
 """A link's answers are log odds: that the backbone runs along it, that its ends are within each of these gaps along
@@ -28,8 +28,7 @@ def traced(weights: dict[str, Value], features: Real, neighbours: Index) -> Valu
 
 def _links(tracer: Network, lattice: Lattice, region: Index) -> tuple[Index, Index, Real]:
     """The regions at the two ends of each link that leaves one, and the mean of both ends' answers."""
-    weights = {name: Value(array) for name, array in tracer.weights.items()}
-    log_odds = traced(weights, inputs(tracer, lattice.features), lattice.neighbours).array
+    log_odds = traced(fixed_weights(tracer), inputs(tracer, lattice.features), lattice.neighbours).array
     log_odds, own, linked = log_odds.reshape(-1, LINK_COUNT, ANSWER_COUNT), region[lattice.points], lattice.linked
     here, link = np.nonzero(np.append(own, -1)[linked] > own[:, None])
     there = linked[here, link]
