@@ -13,8 +13,9 @@ from frazil.imaging.symmetry import point_group
 from frazil.jobs.segment import load_scorer
 from frazil.maps.fourier import low_pass
 from frazil.segmentation.body import body_of, contoured, gaussian_blur, level_enclosing
+from frazil.segmentation.bonds import bonded
 from frazil.segmentation.euler import EulerTerms
-from frazil.segmentation.evidence import INSIDE, SIZE
+from frazil.segmentation.evidence import INSIDE, NUCLEIC, SIZE
 from frazil.segmentation.evolution import Breeder, Effort, evolve, scale_space_judge
 from frazil.segmentation.merging import merged
 from frazil.segmentation.pair_features import shapes
@@ -156,6 +157,19 @@ def test_a_contracted_graph_holds_what_the_voxels_do(problem, surveyed):
     centres = np.array(ndimage.center_of_mass(labels > 0, labels, np.arange(12) + 1))
     expected = np.einsum("gij,nj->ngi", surveyed.group.rotations, shapes(small.moments)[0]).reshape(-1, 3)
     np.testing.assert_allclose(2 * (centres - surveyed.group.centre_voxels(body)), expected, atol=1.0)
+
+
+@pytest.mark.parametrize(("nucleic_angstroms3", "whole"), [(6e5, True), (2e5, False)])
+def test_a_ribosomes_worth_of_nucleic_acid_is_kept_whole(problem, surveyed, nucleic_angstroms3, whole):
+    graph, scorer = surveyed.graph, load_scorer()
+    halves = merged(graph, problem.pieces, scale_space_judge, 2).segment
+    rna, sums = halves == np.bincount(halves).argmax(), graph.regions.sums.copy()
+    sums[:, NUCLEIC] = sums[:, SIZE] * rna
+    regions = replace(graph.regions, sums=sums * nucleic_angstroms3 / sums[:, NUCLEIC].sum())
+    cells = bonded(replace(surveyed, graph=replace(graph, regions=regions)), scorer.contact)
+    posed = problem_on(surveyed, cells, Knowledge(6 * len(graph.turns)), scorer.merge)
+    segments = merged(cells, posed.pieces, posed.judge, posed.count).segment[rna]
+    assert (np.bincount(segments).max() > 0.9 * len(segments)) == whole
 
 
 def test_evolution_climbs_keeps_segments_connected_and_stops_when_it_stalls(problem):

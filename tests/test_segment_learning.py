@@ -8,16 +8,18 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from frazil.data import Atoms
-from frazil.data.scorer import tracer_shapes, weight_shapes
+from frazil.data.scorer import Network, weight_shapes
 from frazil.jobs.segment import load_scorer
 from frazil.segmentation.autodiff import Value, gradients
-from frazil.segmentation.examples import simulated_map, symmetry_of
+from frazil.segmentation.examples import simulated_map, symmetry_of, varied_map
 from frazil.segmentation.fitting import Course, Exercise, first_weights, fit_network, fit_rows
-from frazil.segmentation.lattice import SCENE_FEATURES, Scene, lattice_on
+from frazil.segmentation.lattice import LINKS, SCENE_FEATURES, TAPS, Scene, lattice_on
 from frazil.segmentation.lessons import lesson_of, togetherness
 from frazil.segmentation.network import Rows, forward, inputs, predict
-from frazil.segmentation.tracer import traced
+from frazil.segmentation.sharing import ANSWER_COUNT, tracer_sharing
+from frazil.segmentation.tracer import spread_weights, traced
 from frazil.segmentation.tracing_lessons import tracing_lesson, train_tracer
+from frazil.segmentation.truth import is_nucleic, subunit_of_atoms
 
 
 def contact_network(rng):
@@ -32,9 +34,10 @@ def ragged_scene(rng, size):
 
 
 def tracer_network(rng):
-    lattice = lattice_on(ragged_scene(rng, 6), 1, rng)
+    lattice = lattice_on(ragged_scene(rng, 10), 1, rng)
     features = np.pad(lattice.features, ((0, 0), (0, 1))).astype(float) / 4
-    return tracer_shapes(SCENE_FEATURES, 4, 3), lambda weights: traced(weights, features, lattice.neighbours)
+    shapes = {name: shared.sources.shape for name, shared in tracer_sharing(4, 6).items()}
+    return shapes, lambda weights: traced(weights, features, lattice)
 
 
 @pytest.mark.parametrize("network", [contact_network, tracer_network])
@@ -61,8 +64,38 @@ def test_the_four_lattices_hold_each_voxel_once_and_convolve_as_a_grid_does():
         values, grid, places = rng.normal(size=len(lattice.points)), np.zeros(scene.field.shape), scene.voxels
         grid[tuple(places[lattice.points].T)] = values
         expected = ndimage.correlate(grid, 1.0 * (near.sum(axis=0) <= 4), mode="constant")
-        found = Value(values[:, None]).convolved(lattice.neighbours[0], Value(np.ones((15, 1)))).array
+        found = Value(values[:, None]).convolved(lattice.neighbours, Value(np.ones((15, 1)))).array
         np.testing.assert_allclose(found[:, 0], expected[tuple(places[lattice.points].T)], atol=1e-9)
+
+
+def test_each_hub_gathers_the_points_around_it_by_their_direction():
+    scene = ragged_scene(rng := np.random.default_rng(0), 12)
+    lattice = lattice_on(scene, 2, rng)
+    places = scene.voxels[lattice.points].astype(float)
+    gathered = lattice.spokes.to_nodes(Value(places)).array.reshape(-1, len(TAPS), 3)
+    hubs, present = gathered[:, len(TAPS) // 2], set(map(tuple, places))
+    expected = [[place * (tuple(place) in present) for place in hub + TAPS] for hub in hubs]
+    np.testing.assert_array_equal(gathered, expected)
+    assert len(hubs) == pytest.approx(len(places) / 8, rel=0.3)
+
+
+@pytest.mark.parametrize(("axes", "mirrored"), [((1, 0, 2), 2), ((1, 2, 0), 0), ((0, 1, 2), 1)])
+def test_the_tracers_answers_turn_and_mirror_with_the_map(axes, mirrored):
+    rng, sharing = np.random.default_rng(0), tracer_sharing(48, 6)
+    stored = {name: rng.normal(0, 0.2, shared.stored_shape) for name, shared in sharing.items()}
+    tracer, field = Network(np.zeros(SCENE_FEATURES), np.ones(SCENE_FEATURES), stored), rng.normal(size=(13,) * 3)
+    voxels = np.argwhere(rng.random(field.shape) < 0.8)
+    turn = np.eye(3, dtype=int)[:, axes] * np.where(np.arange(3) == mirrored, -1, 1)
+
+    def answers(field, voxels):
+        lattice = lattice_on(Scene.around(field, voxels, np.ones(4)), 0, np.random.default_rng(1))
+        return traced(spread_weights(tracer), inputs(tracer, lattice.features), lattice).array
+
+    before, after = answers(field, voxels), answers(np.flip(field.transpose(axes), mirrored), (voxels - 6) @ turn + 6)
+    links = np.array([LINKS.tolist().index(link) for link in (LINKS @ turn).tolist()])
+    columns = np.append(links[:, None] * ANSWER_COUNT + np.arange(ANSWER_COUNT), -1)
+    np.testing.assert_allclose(after[:, columns], before, atol=1e-6 * before.std())
+    assert np.abs(after - before).mean() > 1e-3 * before.std()
 
 
 def test_a_network_learns_a_known_chance():
@@ -109,6 +142,20 @@ def test_a_simulated_map_keeps_the_symmetry_of_its_model():
         assert np.abs(chains - chains[0] @ rotation.T).max(axis=(1, 2)).min() < 1
 
 
+def test_some_maps_keep_all_nucleic_acid_and_only_unbroken_stretches_of_protein():
+    atoms, rng = hairpins(), np.random.default_rng(0)
+    atoms.weights[:710:20] = 15
+    np.testing.assert_array_equal(is_nucleic(atoms), atoms.chains == 0)
+    group = symmetry_of(atoms)
+    parts = [varied_map(atoms, group, 15.0, rng).atoms for _ in range(12)]
+    cut = [part for part in parts if len(part.weights) % 710]
+    assert len(cut) >= 2
+    for part in cut:
+        assert is_nucleic(part).sum() == 710 and subunit_of_atoms(part).max() > 1
+        steps = np.linalg.norm(np.diff(part.positions_angstroms, axis=0), axis=1)
+        assert steps[np.diff(part.chains) == 0].max() < 1
+
+
 def test_the_contacts_that_chains_cross_join_each_subunit_and_no_two():
     atoms = hairpins()
     known = simulated_map(atoms, 6.0, np.random.default_rng(1))
@@ -123,8 +170,8 @@ def test_the_contacts_that_chains_cross_join_each_subunit_and_no_two():
 def test_the_tracer_learns_where_a_backbone_runs_in_a_map_that_it_has_not_seen():
     rng = np.random.default_rng(0)
     unseen, *seen = (tracing_lesson(simulated_map(hairpins(), 5.0, rng), rng) for _ in range(4))
-    tracer = train_tracer(seen, rng, Course(16, 1, 80, 0.05, 2000, rate=0.03))
-    lattice, weights = lattice_on(unseen.scene, 0, rng), {name: Value(w) for name, w in tracer.weights.items()}
-    answers, known = unseen.answers(lattice)
-    log_odds = traced(weights, inputs(tracer, lattice.features), lattice.neighbours).array.reshape(answers.shape)
-    assert np.corrcoef(1 / (1 + np.exp(-log_odds[known][:, 0])), answers[known][:, 0])[0, 1] > 0.7
+    tracer = train_tracer(seen, rng, Course(16, 4, 300, 0.05, 1000, rate=0.03))
+    lattice = lattice_on(unseen.scene, 0, rng)
+    log_odds = traced(spread_weights(tracer), inputs(tracer, lattice.features), lattice).array
+    found, answers, matter = (array[:, :-1:ANSWER_COUNT] for array in (log_odds, *unseen.answers(lattice)))
+    assert np.corrcoef(1 / (1 + np.exp(-found[matter > 0])), answers[matter > 0])[0, 1] > 0.7

@@ -8,8 +8,6 @@ from frazil.data.arrays import Real
 SQUARE_WEIGHTS = ("edge", "sum", "difference", "update", "sent", "own", "heard", "felt", "node")
 ROW_WEIGHTS = ("edge_bias", "node_bias")
 """The matrices of one round of messages. Their names end in the round's number."""
-LINK_COUNT, ANSWER_COUNT = 14, 5
-"""The tracer gives so many answers about each of a point's links to its neighbours."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,21 +35,12 @@ def weight_shapes(features: int, outputs: int, width: int, rounds: int) -> dict[
     return shapes | {"output": (width, outputs), "output_bias": (1, outputs)}
 
 
-def tracer_shapes(features: int, width: int, rounds: int) -> dict[str, tuple[int, int]]:
-    outputs = LINK_COUNT * ANSWER_COUNT
-    shapes = {"input": (features + 1, 2 * width), "points": (2 * width, width)}
-    for number in range(rounds):
-        shapes |= {f"sent{number}": (width, width // 2), f"taps{number}": ((LINK_COUNT + 1) * (width // 2), width)}
-        shapes |= dict.fromkeys((f"gate{number}", f"update{number}"), (width, width))
-    return shapes | {"last": (width, 2 * width), "output": (2 * width, outputs), "output_bias": (1, outputs)}
-
-
 @dataclass(frozen=True)
 class Scorer:
     """What `segment` has learned."""
 
     tracer: Network
-    """For neighbouring points of the map, how near in one chain they lie."""
+    """For neighbouring points of the map, how near in one chain they lie; and which points are nucleic acid."""
     contact: Network
     """Two log odds: that two touching cells lie in one subunit, and that its chain runs from one to the other."""
     merge: Network

@@ -2,16 +2,18 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from frazil.data import InputError, Real
-from frazil.data.scorer import Network, Scorer, rounds_in, tracer_shapes, weight_shapes
+from frazil.data.scorer import Network, Scorer, rounds_in, weight_shapes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Raise it whenever a feature changes its meaning or its place."""
+
+Shapes = dict[str, tuple[int, int]]
 
 
 def write_scorer(path: Path, scorer: Scorer) -> None:
@@ -32,16 +34,15 @@ def _network(archive: Mapping[str, Real], name: str) -> Network:
     return Network(parts.pop("centres"), parts.pop("scales"), parts)
 
 
-def _expected_shapes(name: str, weights: Mapping[str, Real], feature_count: int) -> dict[str, tuple[int, int]]:
-    """Widths and rounds are free, but only the tracer and the contact network may have rounds."""
-    if name == "tracer":
-        return tracer_shapes(feature_count, len(weights["last"]), rounds_in(weights))
+def _expected_shapes(name: str, weights: Mapping[str, Real], feature_count: int) -> Shapes:
+    """Widths are free, but of these networks only the contact network may have rounds."""
     outputs, rounds = (2, rounds_in(weights)) if name == "contact" else (1, 0)
     return weight_shapes(feature_count, outputs, len(weights.get("output", ())), rounds)
 
 
-def _is_sound(name: str, network: Network, feature_count: int) -> bool:
-    weights, shapes = network.weights, _expected_shapes(name, network.weights, feature_count)
+def _is_sound(name: str, network: Network, feature_count: int, tracer_shapes: Callable[[Network], Shapes]) -> bool:
+    weights = network.weights
+    shapes = tracer_shapes(network) if name == "tracer" else _expected_shapes(name, weights, feature_count)
     return bool(
         network.centres.shape == network.scales.shape == (feature_count,)
         and {part: array.shape for part, array in weights.items()} == shapes
@@ -50,15 +51,15 @@ def _is_sound(name: str, network: Network, feature_count: int) -> bool:
     )
 
 
-def read_scorer(path: Path, feature_counts: Mapping[str, int]) -> Scorer:
-    """`feature_counts` says how many features each network will be given."""
+def read_scorer(path: Path, feature_counts: Mapping[str, int], tracer_shapes: Callable[[Network], Shapes]) -> Scorer:
+    """`feature_counts` says how many features each network will be given, and `tracer_shapes` what a tracer needs."""
     damaged = InputError(f"{path} is not a frazil scorer, or is damaged. Give the scorer.npz of train-segmenter.")
     try:
         with np.load(path, allow_pickle=False) as archive:
             version = int(archive["format_version"])
             networks = {name: _network(archive, name) for name in feature_counts if version == FORMAT_VERSION}
-        sound = all(_is_sound(name, network, feature_counts[name]) for name, network in networks.items())
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        sound = all(_is_sound(name, network, feature_counts[name], tracer_shapes) for name, network in networks.items())
+    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise damaged from error
     if version != FORMAT_VERSION:
         raise InputError(f"{path} has scorer format {version}, and this frazil reads {FORMAT_VERSION}. Train it again.")

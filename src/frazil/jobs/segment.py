@@ -41,6 +41,7 @@ from frazil.segmentation.painting import subunit_maps
 from frazil.segmentation.pipeline import Segmentation, segment_map, survey_map
 from frazil.segmentation.problem import Knowledge
 from frazil.segmentation.symmetry import CONVINCING_CORRELATION
+from frazil.segmentation.tracer import tracer_shapes
 from frazil.segmentation.truth import agreement
 
 MOST_SUBUNITS = 999
@@ -133,7 +134,7 @@ def segment(
 
 def load_scorer(path: FilePath | None = None) -> Scorer:
     with as_file(files("frazil.segmentation").joinpath("scorer.npz")) as own:
-        return read_scorer(Path(path or own), FEATURE_COUNTS)
+        return read_scorer(Path(path or own), FEATURE_COUNTS, tracer_shapes)
 
 
 def _knowledge(subunits: int | None, masses: str | Sequence[float] | None) -> Knowledge:

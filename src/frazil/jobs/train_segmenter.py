@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -66,17 +67,15 @@ def train_segmenter(
         splitting, simulating, learning, validating, refitting, sampling, tracing = job.rng.spawn(7)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         with stage("reading"):
-            by_model = [_makers_for(entry, maps_per_model, varied=True) for entry in taught]
-            makers = [maker for some in by_model for maker in some]
-            spares = _map_makers(unseen, maps_per_model) if refit else []
-            tests = _map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)
+            by_model = _map_makers(taught, maps_per_model)
+            spares = _every_second(_map_makers(unseen, maps_per_model), last=True) if refit else []
+            tests = list(chain(*_map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)))
+        pieces, makers = _every_second(by_model, last=False), _every_second(by_model, last=True)
         job.claim([SCORER], [path for entry in (*taught, *unseen) for path in (entry.model, entry.map)])
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
         remember = job.checkpoints.remember
         with stage("tracer"):
-            # The tracer sees a map anew in each of its 48 turns and mirrors, so half as many maps will do.
-            fewer = [maker for some in by_model for maker in some[::2]]
-            tracer = remember(lambda: train_tracer(_on_each("chains", tracing_lesson, fewer, sampling), tracing))
+            tracer = remember(lambda: train_tracer(_on_each("chains", tracing_lesson, pieces, sampling), tracing))
         with stage("examples"):
             lessons = remember(
                 lambda: _on_each("examples", lambda known, _: lesson_of(known, tracer), makers + spares, simulating)
@@ -130,9 +129,14 @@ def _split(folder: Path, exclude: str, held_out: float, rng: np.random.Generator
     return [e for e in kept if e.cluster not in unseen], [e for e in kept if e.cluster in unseen]
 
 
-def _map_makers(entries: list[Entry], maps_per_model: int, varied: bool = True) -> list[MapMaker]:
+def _map_makers(entries: list[Entry], maps_per_model: int, varied: bool = True) -> list[list[MapMaker]]:
     """The files are checked now. The maps are made when they are needed, as together they could fill the memory."""
-    return [maker for entry in entries for maker in _makers_for(entry, maps_per_model, varied)]
+    return [_makers_for(entry, maps_per_model, varied) for entry in entries]
+
+
+def _every_second(by_model: list[list[MapMaker]], last: bool) -> list[MapMaker]:
+    """Counted from each model's first map or from its last, so that a model's only map is in both halves."""
+    return [maker for some in by_model for maker in some[:: -2 if last else 2]]
 
 
 def _makers_for(entry: Entry, count: int, varied: bool) -> list[MapMaker]:

@@ -53,6 +53,9 @@ class Value:
         out = np.vstack([rows @ matrix for _, rows in _neighbourhoods(array, neighbours)])
         return Value(out, (self, back_to_rows), (taps, back_to_taps))
 
+    def in_rows_of(self, columns: int) -> "Value":
+        return Value(self.array.reshape(-1, columns), (self, lambda slope: slope.reshape(self.array.shape)))
+
     def rectified(self) -> "Value":
         return Value(_rowwise(_gate, self.array, self.array), (self, lambda slope: _rowwise(_gate, slope, self.array)))
 

@@ -12,8 +12,10 @@ from frazil.segmentation.evidence import SIZE, Evidence
 from frazil.segmentation.graph import Graph, Tally
 from frazil.segmentation.network import Rows, predict
 from frazil.segmentation.pair_features import Setting, pair_features, shapes
+from frazil.segmentation.rna import rna_angstroms3
+from frazil.segmentation.tracer import CHANCES
 
-CONTACT_FEATURES, MERGE_FEATURES = 85, 106
+CONTACT_FEATURES, MERGE_FEATURES = 84, 108
 CROSSINGS, BOND = slice(-10, -6), -6
 """Columns of a bonded graph's contact sums: counts of the chains that seem to cross, from a lenient one to a strict
 one, and area times the chance of lying inside a subunit. Its last two peaks are the contact network's log odds."""
@@ -35,7 +37,7 @@ def contact_features(evidence: Evidence) -> Rows:
     rows = pair_features(graph, Setting(evidence.texture))
     distances = diffusion_distances(graph, rows.areas * special.expit(2 * graph.contacts.peaks[:, 0] - 2))
     links = evidence.links
-    traced = [np.log(np.delete(links, 1, axis=1) + 0.01), links[:, 1:7] / (links[:, :1] + 0.2)]
+    traced = [np.log(links + 0.01), links[:, CHANCES] / (links[:, :1] + 0.2)]
     apart = [np.log(distances + 0.05), *_angstroms_to_mates(graph)[rows.ends]]
     return rows.with_columns([*apart, *traced])
 
@@ -46,7 +48,8 @@ def bonded(evidence: Evidence, contact: Network) -> Graph:
     crossings = _CROSSING_ANGSTROMS2 * np.array([crossed, crossed**2, crossed**4, np.maximum(log_odds[1] - 1, 0)])
     per_area = [together, log_odds[0], together**4, diffusion_distances(graph, area * together**3)]
     sums = np.column_stack([graph.contacts.sums, *crossings, area[:, None] * np.column_stack(per_area)])
-    return replace(graph, contacts=Tally(sums, np.column_stack([graph.contacts.peaks, *log_odds])))
+    regions = replace(graph.regions, sums=np.column_stack([graph.regions.sums, rna_angstroms3(graph, sums[:, BOND])]))
+    return replace(graph, regions=regions, contacts=Tally(sums, np.column_stack([graph.contacts.peaks, *log_odds])))
 
 
 def log_bonds(sums: Real) -> Real:

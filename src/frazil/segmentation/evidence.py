@@ -12,7 +12,7 @@ from frazil.segmentation.graph import Graph, Tally, Turns, distinct_contacts, me
 from frazil.segmentation.lattice import Scene
 from frazil.segmentation.sampling import values_at
 from frazil.segmentation.symmetry import PlacedGroup
-from frazil.segmentation.tracer import traced_contacts
+from frazil.segmentation.tracer import tracing_of
 from frazil.segmentation.watershed import scale_space_groups
 from frazil.segmentation.whitening import whitened
 
@@ -23,7 +23,7 @@ _WEAKEST_BAND = 0.12
 
 # Columns of the sums. Regions and contacts begin alike: their size, the part inside the contour, and the fields.
 SIZE, INSIDE, FIELD_SUMS = 0, 1, slice(2, 2 + FIELDS)
-SURFACE = FIELD_SUMS.stop
+SURFACE, NUCLEIC = FIELD_SUMS.stop, FIELD_SUMS.stop + 1
 SAME_SUMMIT = slice(FIELD_SUMS.stop, FIELD_SUMS.stop + len(SCALES_ANGSTROMS))
 
 
@@ -144,5 +144,6 @@ def survey(body: Body, group: PlacedGroup, tracer: Network, looks: int) -> Surve
     cells[body.domain] = region + 1
     texture = np.array([*sharp.strengths, inside.mean(), min(order, 4)])
     graph = Graph(turns, regions, moments, pairs, contacts)
-    links = traced_contacts(tracer, sharp.scene(points), region, graph, looks).astype(np.float32)
-    return Survey(graph, links, texture, body, group, cells)
+    tracing = tracing_of(tracer, sharp.scene(points), region, graph, looks)
+    regions = replace(regions, sums=np.column_stack([regions.sums, tracing.nucleic * regions.sums[:, SIZE]]))
+    return Survey(replace(graph, regions=regions), tracing.links, texture, body, group, cells)

@@ -14,7 +14,7 @@ from frazil.maps.resample import blur
 from frazil.segmentation.body import body_of, gaussian_blur, level_enclosing
 from frazil.segmentation.graph import means_by
 from frazil.segmentation.symmetry import PlacedGroup, find_symmetry
-from frazil.segmentation.truth import subunit_of_atoms
+from frazil.segmentation.truth import is_nucleic, nearest_atoms, subunit_of_atoms
 
 _ANGSTROMS3_PER_ATOM = 17.0
 _FINEST_PIXEL_ANGSTROMS, _LARGEST_BOX = 1.8, 128
@@ -24,6 +24,7 @@ _UNEVEN_CHANCE, _UNEVEN_ANGSTROMS = 0.35, 18.0
 _MASK_CHANCE, _MASK_ANGSTROMS = 0.2, 4.0
 _JITTER_CHANCE, _MOST_JITTER_RESOLUTIONS = 0.35, 0.2
 _PART_CHANCE, _MOST_ATOMS_IN_PART = 0.3, 20_000
+_NUCLEIC_CHANCE, _FEWEST_NUCLEIC_ATOMS, _STRETCH_ATOMS = 0.45, 700, 800
 
 
 @dataclass(frozen=True)
@@ -119,9 +120,23 @@ def _some_chains(atoms: Atoms, rng: np.random.Generator) -> Atoms:
     return Atoms(atoms.positions_angstroms[kept], atoms.weights[kept], subunit[kept] - 1)
 
 
+def _mostly_nucleic(atoms: Atoms, rng: np.random.Generator) -> Atoms:
+    """As in a ribosome: all of the nucleic acid, with a lesser mass of short proteins, here cut from those near it."""
+    nucleic, positions = is_nucleic(atoms), atoms.positions_angstroms
+    stretch = (np.arange(len(nucleic)) + rng.integers(_STRETCH_ATOMS)) // _STRETCH_ATOMS
+    near = ~nucleic & (nearest_atoms(replace(atoms, positions_angstroms=positions[nucleic]), positions) < nucleic.sum())
+    ranked = np.argsort(-np.bincount(stretch, near) * rng.random(stretch[-1] + 1))
+    kept = nucleic | np.isin(stretch, ranked[: 1 + int(rng.random() * nucleic.sum() / _STRETCH_ATOMS)])
+    breaks = (np.diff(np.flatnonzero(kept)) > 1) | (np.diff(subunit_of_atoms(atoms)[kept]) != 0)
+    part = Atoms(positions[kept], atoms.weights[kept], np.append(0, np.cumsum(breaks)))
+    return part if subunit_of_atoms(part).max() > 1 else atoms
+
+
 def varied_map(atoms: Atoms, group: PlacedGroup, resolution_angstroms: float, rng: np.random.Generator) -> KnownMap:
     """Of the whole assembly, or of a part: new outlines, and equal subunits that no symmetry relates."""
-    if rng.random() < _PART_CHANCE:
+    if is_nucleic(atoms).sum() >= _FEWEST_NUCLEIC_ATOMS and rng.random() < _NUCLEIC_CHANCE:
+        atoms, group = _mostly_nucleic(atoms, rng), replace(group, name="C1")
+    elif rng.random() < _PART_CHANCE:
         atoms, group = _some_chains(atoms, rng), replace(group, name="C1")
     jitter = rng.uniform(0, _MOST_JITTER_RESOLUTIONS) * (rng.random() < _JITTER_CHANCE)
     return simulated_map(atoms, resolution_angstroms, rng, group, jitter * resolution_angstroms)

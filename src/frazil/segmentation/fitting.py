@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -66,14 +67,18 @@ def descended(
 ) -> dict[str, Real]:
     """`weights` change in place, and `slopes_at` is given the number of the step."""
     velocities = dict.fromkeys(weights, np.zeros(1, np.float32))
+
+    def move(rate: float, named_slope: tuple[str, Real]) -> None:
+        name, slope = named_slope
+        velocities[name] = _MOMENTUM * velocities[name] + slope
+        direction = _orthogonalised(slope + _MOMENTUM * velocities[name])
+        weights[name].array *= 1 - rate * course.decay
+        weights[name].array -= rate * 0.2 * max(direction.shape) ** 0.5 * direction
+
     with task("Fitting", steps) as advance:
         for step in range(steps):
             rate = course.rate * min((step + 1) / _WARM_STEPS, 1, 1.5 * (1 - step / steps))
-            for name, slope in slopes_at(step).items():
-                velocities[name] = _MOMENTUM * velocities[name] + slope
-                direction = _orthogonalised(slope + _MOMENTUM * velocities[name])
-                weights[name].array *= 1 - rate * course.decay
-                weights[name].array -= rate * 0.2 * max(direction.shape) ** 0.5 * direction
+            parallel_map(partial(move, rate), slopes_at(step).items())
             advance(1)
     return {name: value.array for name, value in weights.items()}
 

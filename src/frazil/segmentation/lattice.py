@@ -1,6 +1,7 @@
 """The tracer's sampling of a map: every fourth voxel, on a body-centred cubic lattice.
 
 For its resolution that lattice has the fewest points, and each has 14 near neighbours in place of a cube's 26.
+One point in eight is a hub. The hubs form the same lattice at twice the spacing.
 """
 
 import itertools
@@ -9,15 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from frazil.data import Index, Real
+from frazil.segmentation.autodiff import Incidence
 
 _CUBE = np.array(list(itertools.product(range(-2, 3), repeat=3)))
 _SQUARES = (_CUBE**2).sum(axis=1)
-_TAPS = _CUBE[(_SQUARES <= 4) & (np.ptp(_CUBE % 2, axis=1) == 0)]
+TAPS = _CUBE[(_SQUARES <= 4) & (np.ptp(_CUBE % 2, axis=1) == 0)]
 """A point and its neighbours, in voxels. Opposite ones are equally far from the two ends of the list."""
-_SEEN = _CUBE[_SQUARES <= 6]
-_PADDING_VOXELS = 4
+LINKS = TAPS[TAPS.any(axis=1)]
+SEEN = _CUBE[_SQUARES <= 6]
+_PADDING_VOXELS = 8
 
-SCENE_FEATURES = len(_SEEN) + 4
+SCENE_FEATURES = len(SEEN) + 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +40,20 @@ class Scene:
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """`points` are rows of a scene's voxels. `neighbours` is (2, points, 15), at one and at two steps' distance,
-    and has the number of points where there is none."""
+    """`points` are rows of a scene's voxels. `neighbours` is (points, 15), with the number of points where there is
+    none. `hub_neighbours` is the same among the hubs, at one and at two of their steps: (2, hubs, 15)."""
 
     points: Index
     features: Real
     neighbours: Index
+    hub_neighbours: Index
+    spokes: Incidence
+    """Between the points and (hubs × 15) places around the hubs. A point is a hub, or lies halfway between two."""
 
     @property
     def linked(self) -> Index:
         """(points, 14): the near neighbours, without the point itself."""
-        return self.neighbours[0][:, _TAPS.any(axis=1)]
+        return self.neighbours[:, TAPS.any(axis=1)]
 
 
 def nearest_rows(voxels: Index, most: int, rng: np.random.Generator) -> Index:
@@ -56,17 +62,31 @@ def nearest_rows(voxels: Index, most: int, rng: np.random.Generator) -> Index:
     return np.sort(np.argsort(squares, kind="stable")[:most])
 
 
+def _spokes(hubs_around: Index, hubs: int) -> Incidence:
+    found, last = hubs_around < hubs, len(TAPS) - 1
+    taps = np.array([found.argmax(axis=1), last - found[:, ::-1].argmax(axis=1)])
+    used = found.sum(axis=1) > np.array([[0], [1]])
+    places = np.take_along_axis(hubs_around.T, taps, axis=0) * len(TAPS) + last - taps
+    return Incidence(np.ascontiguousarray(places * used), used.astype(np.float32), hubs * len(TAPS))
+
+
 def lattice_on(scene: Scene, coset: int, rng: np.random.Generator, most_points: int | None = None) -> Lattice:
-    """One of the four lattices that together hold every voxel, with its axes swapped and mirrored at random."""
+    """One of the four lattices that together hold every voxel, with a random choice of hubs."""
     z, y, x = scene.voxels.T
     points = np.flatnonzero((z ^ y) % 2 * 2 + (z ^ x) % 2 == coset)
     if most_points and len(points) > most_points:
         points = points[nearest_rows(scene.voxels[points], most_points, rng)]
-    strides = np.array(scene.field.strides) // scene.field.itemsize
-    flat, steps = scene.voxels[points] @ strides, rng.permutation(strides) * rng.choice([-1, 1], 3)
-    numbers = np.full(scene.field.size, len(points), np.int32)
-    numbers[flat] = np.arange(len(points))
+    voxels, strides = scene.voxels[points], np.array(scene.field.strides) // scene.field.itemsize
+    flat, phases = voxels @ strides, (voxels - rng.choice(voxels)) % 4
+    hubs = flat[(np.ptp(phases, axis=1) == 0) & (phases[:, 0] % 2 == 0)]
+
+    def around(centres: Index, among: Index, far: int = 1) -> Index:
+        numbers = np.full(scene.field.size, len(among), np.int32)
+        numbers[among] = np.arange(len(among))
+        return numbers[centres[:, None] + far * TAPS @ strides]
+
     features = np.empty((len(points), SCENE_FEATURES), np.float32)
-    features[:, len(_SEEN) :] = scene.texture
-    features[:, : len(_SEEN)] = scene.field.ravel()[flat[:, None] + _SEEN @ steps]
-    return Lattice(points, features, np.array([numbers[flat[:, None] + far * _TAPS @ steps] for far in (1, 2)]))
+    features[:, len(SEEN) :] = scene.texture
+    features[:, : len(SEEN)] = scene.field.ravel()[flat[:, None] + SEEN @ strides]
+    hub_neighbours = np.array([around(hubs, hubs, far) for far in (2, 4)])
+    return Lattice(points, features, around(flat, flat), hub_neighbours, _spokes(around(flat, hubs), len(hubs)))

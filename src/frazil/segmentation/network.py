@@ -77,10 +77,7 @@ def forward(weights: dict[str, Value], rows: Rows) -> Value:
     return edges @ weights["output"] + weights["output_bias"]
 
 
-def fixed_weights(network: Network) -> dict[str, Value]:
-    return {name: Value(array) for name, array in network.weights.items()}
-
-
 def predict(network: Network, rows: Rows) -> Real:
     """(outputs, rows)."""
-    return forward(fixed_weights(network), replace(rows, features=inputs(network, rows.features))).array.T.astype(float)
+    weights = {name: Value(array) for name, array in network.weights.items()}
+    return forward(weights, replace(rows, features=inputs(network, rows.features))).array.T.astype(float)

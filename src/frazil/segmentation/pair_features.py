@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from frazil.data import Real
-from frazil.segmentation.evidence import FIELD_SUMS, INSIDE, SIZE, SURFACE
+from frazil.segmentation.evidence import FIELD_SUMS, INSIDE, NUCLEIC, SIZE, SURFACE
 from frazil.segmentation.graph import Graph
 from frazil.segmentation.network import Rows
 
@@ -62,7 +62,7 @@ def pair_features(graph: Graph, setting: Setting) -> Rows:
     rim = boundaries.sums[:, SIZE] + 1e-6
     with_mates = np.bincount(first, area * (first == second), len(graph)) / rim
     alone = [np.log(size), volume / size, with_mates, np.log1p(own[:, SURFACE] / rim), fields[:, [1, 3, 6]], loose]
-    regions = np.column_stack([*alone, graph.regions.peaks[:, 0], boundaries.peaks[:, 0]])
+    regions = np.column_stack([*alone, own[:, NUCLEIC] / size, graph.regions.peaks[:, 0], boundaries.peaks[:, 0]])
     ratios = [size[a] / size[b], area, area / rim[a], area / rim[b], area / np.cbrt(size[a]) ** 2]
     ratios += [apart2 / np.cbrt(both) ** 2]
     ratios += [apart2**2 / _dot(step, np.einsum("nij,nj->ni", part, step)).clip(1e-12) for part in (spread_a, spread_b)]

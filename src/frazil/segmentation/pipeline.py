@@ -18,7 +18,7 @@ from frazil.segmentation.painting import nearest_at, paint
 from frazil.segmentation.problem import Knowledge, problem_on, reduced
 from frazil.segmentation.symmetry import STRICT_TOLERANCE, find_symmetry, symmetrised
 
-_MOST_LOOKS, _TRACED_VOXELS = 4, 800_000
+_MOST_LOOKS, _TRACED_VOXELS = 4, 400_000
 """The tracer's errors differ from one lattice to the next, so it looks at several if the map is small."""
 
 

@@ -15,13 +15,14 @@ from frazil.segmentation.graph import Graph, Grouping
 from frazil.segmentation.merging import merged, scale_space_start, wavering
 from frazil.segmentation.network import predict
 from frazil.segmentation.pair_features import Setting
+from frazil.segmentation.rna import rna_log_odds
 
 _FEWEST_PIECES, _PIECES_PER_SUBUNIT, _SMALLEST_MEAN_PIECE_ANGSTROMS3 = 60, 12, 6000.0
 _PANEL_NOISE = 0.45
-_LAST_JOIN_LOG_ODDS = -0.2  # Stopping at even odds leaves too many segments on held-out maps.
-_FINE_STRENGTHS, _SUMMIT_LOG_ODDS = (0.4, 0.5), (1.2, 0.4)
-"""On assemblies that it has not seen, the merge network trusts Segger's grouping too little, above all in a map whose
-finest band is weak."""
+_LAST_JOIN_LOG_ODDS = 1.0  # With the bonus below, stopping at even odds leaves too few segments on held-out maps.
+_SUMMIT_LOG_ODDS = 2.0
+"""For regions that Segger's grouping joins at its two widest blurs. The networks learn from simulated maps, and
+coarse experimental ones mislead them more than they mislead a blur."""
 _OVERSIZE_LOG_ODDS = 12.0
 _MATE_MASS_RATIO = 1.2
 _CRUMB_ANGSTROMS3, _CRUMB_SHARE, _CRUMB_LOG_ODDS = 3000.0, 0.3, 3.0
@@ -94,8 +95,8 @@ class Problem:
     def judge(self, graph: Graph) -> Real:
         (log_odds,) = predict(self.merge, merge_features(graph, self.setting))
         sums = graph.contacts.sums
-        same_summit = sums[:, SAME_SUMMIT][:, 2:].mean(axis=1) / sums[:, SIZE]
-        log_odds += np.interp(self.texture[0], _FINE_STRENGTHS, _SUMMIT_LOG_ODDS) * same_summit
+        same_summit = sums[:, SAME_SUMMIT][:, -2:].mean(axis=1) / sums[:, SIZE]
+        log_odds += _SUMMIT_LOG_ODDS * same_summit + rna_log_odds(graph)
         if self.expected_angstroms3 is not None:
             together = graph.regions.sums[graph.pairs[:2], INSIDE].sum(axis=0)
             log_odds -= _OVERSIZE_LOG_ODDS * np.maximum(together / self.expected_angstroms3[0] - 1.1, 0)
@@ -105,7 +106,7 @@ class Problem:
         crumb = min(_CRUMB_ANGSTROMS3, _CRUMB_SHARE * volumes.mean())
         log_odds += _CRUMB_LOG_ODDS * np.maximum(np.log(crumb / smaller), 0)
         if self.count is None:
-            return np.where(smaller < _CRUMB_ANGSTROMS3, np.logaddexp(log_odds, 0.5), log_odds)
+            return np.where(smaller < _CRUMB_ANGSTROMS3, np.logaddexp(log_odds, _LAST_JOIN_LOG_ODDS + 0.7), log_odds)
         return log_odds
 
 

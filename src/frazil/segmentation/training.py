@@ -20,7 +20,7 @@ from frazil.segmentation.pair_features import Setting
 
 _CONTACT_COURSE = Course(width=32, rounds=3, epochs=3, decay=0.3)
 _MERGE_COURSE = Course(width=32, rounds=0, epochs=3, decay=0.7, rows_per_step=1500)
-"""Few assemblies have few interfaces. Under less decay, or with messages, the network learns them by heart."""
+"""Less decay, a wider network or messages do no better on held-out assemblies."""
 _PAIRS_PER_ROUND, _MOST_MERGED = 30, 1600
 
 

@@ -8,12 +8,13 @@ from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 
-from frazil.data import Atoms, Index, Map, Real
+from frazil.data import Atoms, Flags, Index, Map, Real
 
 SMALLEST_CHAIN_ATOMS = 240
 """About 30 residues. A shorter peptide is not a subunit."""
 REACH_ANGSTROMS = 8.0
 _PEPTIDE_WEIGHTS, _TRACE_ATOMS = (7, 6, 6, 8), 9
+_PHOSPHORUS_WEIGHT, _LEAST_PHOSPHORUS_SHARE = 15, 0.02
 
 
 def subunit_of_atoms(atoms: Atoms) -> Index:
@@ -21,6 +22,13 @@ def subunit_of_atoms(atoms: Atoms) -> Index:
     assert atoms.chains is not None
     long_enough = np.bincount(atoms.chains) >= SMALLEST_CHAIN_ATOMS
     return (np.cumsum(long_enough) * long_enough)[atoms.chains]
+
+
+def is_nucleic(atoms: Atoms) -> Flags:
+    """For each atom, whether its chain is rich in phosphorus."""
+    assert atoms.chains is not None
+    phosphorus = np.bincount(atoms.chains, atoms.weights == _PHOSPHORUS_WEIGHT)
+    return (phosphorus > _LEAST_PHOSPHORUS_SHARE * np.bincount(atoms.chains))[atoms.chains]
 
 
 def backbone(atoms: Atoms) -> Real:
