@@ -62,6 +62,13 @@ def nearest_rows(voxels: Index, most: int, rng: np.random.Generator) -> Index:
     return np.sort(np.argsort(squares, kind="stable")[:most])
 
 
+def _numbered(places: Index, size: int) -> Index:
+    """For each flat voxel, its row among `places`, or their count if it is none of them."""
+    numbers = np.full(size, len(places), np.int32)
+    numbers[places] = np.arange(len(places))
+    return numbers
+
+
 def _spokes(hubs_around: Index, hubs: int) -> Incidence:
     found, last = hubs_around < hubs, len(TAPS) - 1
     taps = np.array([found.argmax(axis=1), last - found[:, ::-1].argmax(axis=1)])
@@ -79,14 +86,10 @@ def lattice_on(scene: Scene, coset: int, rng: np.random.Generator, most_points: 
     voxels, strides = scene.voxels[points], np.array(scene.field.strides) // scene.field.itemsize
     flat, phases = voxels @ strides, (voxels - rng.choice(voxels)) % 4
     hubs = flat[(np.ptp(phases, axis=1) == 0) & (phases[:, 0] % 2 == 0)]
-
-    def around(centres: Index, among: Index, far: int = 1) -> Index:
-        numbers = np.full(scene.field.size, len(among), np.int32)
-        numbers[among] = np.arange(len(among))
-        return numbers[centres[:, None] + far * TAPS @ strides]
-
+    point_at, hub_at = (_numbered(places, scene.field.size) for places in (flat, hubs))
     features = np.empty((len(points), SCENE_FEATURES), np.float32)
     features[:, len(SEEN) :] = scene.texture
     features[:, : len(SEEN)] = scene.field.ravel()[flat[:, None] + SEEN @ strides]
-    hub_neighbours = np.array([around(hubs, hubs, far) for far in (2, 4)])
-    return Lattice(points, features, around(flat, flat), hub_neighbours, _spokes(around(flat, hubs), len(hubs)))
+    around = flat[:, None] + TAPS @ strides
+    hub_neighbours = np.array([hub_at[hubs[:, None] + far * TAPS @ strides] for far in (2, 4)])
+    return Lattice(points, features, point_at[around], hub_neighbours, _spokes(hub_at[around], len(hubs)))

@@ -6,7 +6,7 @@ A matrix is stored as one row for each set of rows that the turns exchange.
 
 import itertools
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -78,13 +78,17 @@ class Sharing:
     def stored_shape(self) -> tuple[int, int]:
         return len(self.kept), self.sources.shape[1]
 
+    @cached_property
+    def _sharers(self) -> Index:
+        return np.bincount(self.sources.ravel()).clip(1)
+
     def spread(self, stored: Real) -> Real:
         return stored.take(self.sources)
 
     def pooled(self, matrix: Real) -> Real:
         """The mean of the entries that share a weight, in the place of each."""
         totals = np.bincount(self.sources.ravel(), matrix.ravel())
-        return self.spread((totals / np.bincount(self.sources.ravel()).clip(1)).astype(matrix.dtype))
+        return self.spread((totals / self._sharers).astype(matrix.dtype))
 
 
 def feature_moves() -> Index:

@@ -67,7 +67,8 @@ def tracing_lesson(known: KnownMap, rng: np.random.Generator) -> TracingLesson:
     distinct, voxels = len(voxels) / order, voxels[nearest_rows(voxels, _MOST_VOXELS, rng)]
     positions = (body.corner_angstroms + voxels * body.pixel_angstroms)[:, ::-1] + known.density.origin_angstroms
     atom = nearest_atoms(known.atoms, positions)
-    subunit, nucleic = (np.append(of(known.atoms), False)[atom] for of in (subunit_of_atoms, is_nucleic))
+    subunit = np.append(subunit_of_atoms(known.atoms), 0)[atom]
+    nucleic = np.append(is_nucleic(known.atoms), False)[atom]
     apart = KDTree(backbone(known.atoms)).query(positions, distance_upper_bound=3 * _BACKBONE_ANGSTROMS)[0]
     on_backbone = np.exp(-((apart / _BACKBONE_ANGSTROMS) ** 2) / 2).astype(np.float16)
     scene = sharpened(body).scene(voxels)
