@@ -20,6 +20,7 @@ from frazil.imaging.plane import full_plane
 from frazil.imaging.poses import random_rotations
 from frazil.imaging.projection import Projector
 from frazil.imaging.self_check import round_trip
+from frazil.segmentation.autodiff import Incidence, Value, gradients
 
 
 def leaves(value):
@@ -67,6 +68,12 @@ def use_every_kernel():
         device.put(maps[0] ** 2),
     )
     _draw(_tempered_posterior(scores, 500), rng.random(3), drawn, chances)
+
+    rows, taps = (Value(device.put(rng.standard_normal(shape, np.float32))) for shape in ((4, 5), (10, 5)))
+    rows.learned, ends = True, rng.integers(4, size=(2, 6))
+    heard = rows.normalised().rectified().convolved(device.put(rng.integers(5, size=(4, 2), dtype=np.int32)), taps)
+    edges = Incidence(device.put(ends), device.put(ends.astype(np.float32)), 4).to_edges(heard)
+    gradients(edges, edges.array, {"rows": rows})
 
 
 if __name__ == "__main__":

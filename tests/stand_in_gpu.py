@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+from contextlib import nullcontext
 from functools import reduce
 from types import SimpleNamespace
 
@@ -123,6 +124,9 @@ class StandInGpu:
     def launch(self, function, arguments):
         self.launched[function] = arguments = as_kernel_sees(arguments)
         PORTABLE_KERNELS[function](*arguments)
+
+    def rough_products(self):
+        return nullcontext()
 
     def free_bytes(self):
         return 2**36

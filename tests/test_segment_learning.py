@@ -1,6 +1,7 @@
 """The networks, and the truth that they are taught."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,7 +19,8 @@ from frazil.segmentation.lessons import lesson_of, togetherness
 from frazil.segmentation.network import Rows, forward, inputs, predict
 from frazil.segmentation.sharing import ANSWER_COUNT, tracer_sharing
 from frazil.segmentation.tracer import spread_weights, traced
-from frazil.segmentation.tracing_lessons import tracing_lesson, train_tracer
+from frazil.segmentation.tracer_training import TracingCourse, train_tracer
+from frazil.segmentation.tracing_lessons import tracing_lesson
 from frazil.segmentation.truth import is_nucleic, subunit_of_atoms
 
 
@@ -83,6 +85,7 @@ def test_each_hub_gathers_the_points_around_it_by_their_direction():
 def test_the_tracers_answers_turn_and_mirror_with_the_map(axes, mirrored):
     rng, sharing = np.random.default_rng(0), tracer_sharing(48, 6)
     stored = {name: rng.normal(0, 0.2, shared.stored_shape) for name, shared in sharing.items()}
+    stored["width"] = np.array(48)
     tracer, field = Network(np.zeros(SCENE_FEATURES), np.ones(SCENE_FEATURES), stored), rng.normal(size=(13,) * 3)
     voxels = np.argwhere(rng.random(field.shape) < 0.8)
     turn = np.eye(3, dtype=int)[:, axes] * np.where(np.arange(3) == mirrored, -1, 1)
@@ -169,8 +172,11 @@ def test_the_contacts_that_chains_cross_join_each_subunit_and_no_two():
 
 def test_the_tracer_learns_where_a_backbone_runs_in_a_map_that_it_has_not_seen():
     rng = np.random.default_rng(0)
-    unseen, *seen = (tracing_lesson(simulated_map(hairpins(), 5.0, rng), rng) for _ in range(4))
-    tracer = train_tracer(seen, rng, Course(16, 4, 300, 0.05, 1000, rate=0.03))
+    unseen, makers = (
+        tracing_lesson(simulated_map(hairpins(), 5.0, rng), 40, rng),
+        [partial(simulated_map, hairpins(), 5.0)],
+    )
+    tracer = train_tracer(makers, TracingCourse(16, 4, 16, 4, repeats=6, uses=150, rate=0.03, decay=0.05), rng)
     lattice = lattice_on(unseen.scene, 0, rng)
     log_odds = traced(spread_weights(tracer), inputs(tracer, lattice.features), lattice).array
     found, answers, matter = (array[:, :-1:ANSWER_COUNT] for array in (log_odds, *unseen.answers(lattice)))

@@ -5,7 +5,8 @@ a task, and each thread takes samples one at a time, so its scratch arrays fit i
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -20,6 +21,7 @@ from frazil.compute.lanes import LANES
 # Every kernel strides over its tasks and samples, so one shape of launch suits them all.
 BLOCKS, THREADS = 8192, 64
 _FFT_PLANS = 2
+_FIRST_WITH_TF32 = 80
 
 _inlined = cuda.jit(device=True, fastmath=True)
 
@@ -52,6 +54,17 @@ def _singles(count: int) -> range:
 @_inlined
 def _accumulate(array: NDArray, index: int, value: float) -> None:
     cuda.atomic.add(array, index, value)
+
+
+@_inlined
+def _task_total(value: np.float32) -> np.float32:
+    parts, total = cuda.shared.array(THREADS, np.float32), np.float32(0)
+    parts[cuda.threadIdx.x] = value
+    cuda.syncthreads()
+    for thread in range(cuda.blockDim.x):
+        total += parts[thread]
+    cuda.syncthreads()
+    return total
 
 
 @_inlined
@@ -102,6 +115,7 @@ _REBOUND = {
     "singles": _singles,
     "stack_array": _stack_array,
     "accumulate": _accumulate,
+    "task_total": _task_total,
     "nearest_integer": _nearest_integer,
     "gather_columns": _gather_columns,
     "add_scaled": _add_scaled,
@@ -161,6 +175,19 @@ class CudaGpu:
         # Each thread would otherwise keep sixteen FFT plans, with work areas as large as their grids.
         self.arrays.fft.config.get_plan_cache().set_size(_FFT_PLANS)
         gpu_kernel(function)[BLOCKS, THREADS](*self._placed(arguments))
+
+    @contextmanager
+    def rough_products(self) -> Iterator[None]:
+        """CuPy's public switch is a variable of the environment, which holds for the whole process."""
+        from cupy._core import _routines_linalg as products
+
+        before = products.get_compute_type(np.float32)
+        if int(self.arrays.cuda.Device().compute_capability) >= _FIRST_WITH_TF32:
+            products.set_compute_type(np.float32, products.COMPUTE_TYPE_TF32)
+        try:
+            yield
+        finally:
+            products.set_compute_type(np.float32, before)
 
     def free_bytes(self) -> int:
         return self.arrays.cuda.Device().mem_info[0] + self.arrays.get_default_memory_pool().free_bytes()

@@ -5,13 +5,13 @@ goes, with `put`, `zeros`, `empty` or NumPy's `like=`. Whatever has a value for 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from frazil.compute.threads import free_cores, parallel_map, runs
+from frazil.compute.threads import free_cores, parallel_map, runs, using_threads
 
 # A GPU needs about this many times more work in one call than a core does.
 _GPU_APPETITE = 16
@@ -25,6 +25,8 @@ class Gpu(Protocol):
     def put_aside(self, array: NDArray) -> NDArray: ...
 
     def launch(self, function: Callable[..., None], arguments: tuple[Any, ...]) -> None: ...
+
+    def rough_products(self) -> AbstractContextManager[None]: ...
 
     def free_bytes(self) -> int: ...
 
@@ -40,6 +42,16 @@ def using_gpu(chosen: Gpu | None) -> Iterator[None]:
         yield
     finally:
         gpu = before
+
+
+@contextmanager
+def learning() -> Iterator[None]:
+    """A GPU is driven by one thread, and may round the factors of matrix products to three digits."""
+    with ExitStack() as stack:
+        if gpu:
+            stack.enter_context(using_threads(1))
+            stack.enter_context(gpu.rough_products())
+        yield
 
 
 def on_gpu(value: Any) -> bool:

@@ -75,6 +75,12 @@ def accumulate(array: np.ndarray, index: int | np.integer, value: float | np.flo
 
 
 @per_sample
+def task_total(value: np.float32) -> np.float32:
+    """A sum over the task's samples, made whole: on a GPU each thread has added up only some."""
+    return value
+
+
+@per_sample
 def nearest_integer(value: np.float32) -> np.float32:
     return np.rint(value)
 

@@ -10,7 +10,7 @@ import numpy as np
 from frazil.data import InputError, Real
 from frazil.data.scorer import Network, Scorer, rounds_in, weight_shapes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Raise it whenever a feature changes its meaning or its place."""
 
 Shapes = dict[str, tuple[int, int]]

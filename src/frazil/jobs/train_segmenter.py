@@ -1,32 +1,43 @@
 """`frazil train-segmenter`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, Unpack
 
 import numpy as np
 
 from frazil.compute.progress import stage
-from frazil.data import InputError
+from frazil.data import Atoms, InputError
 from frazil.formats.collection import Entry, read_collection
 from frazil.formats.scorer import write_scorer
 from frazil.jobs.folder import running
-from frazil.jobs.options import FilePath, OnProgress, Out, Overwrite, Seed, require
+from frazil.jobs.options import FilePath, OnProgress, Out, Overwrite, Seed, refuse_unknown, require
+from frazil.jobs.resources import Resources
 from frazil.jobs.results import Result
 from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
 from frazil.report.segments import method_comparison
-from frazil.segmentation.examples import KnownMap, MapMaker, resolution_at, simulated_map, symmetry_of, varied_map
+from frazil.segmentation.examples import (
+    KnownMap,
+    MapMaker,
+    cut_map,
+    resolution_at,
+    simulated_map,
+    symmetry_of,
+    varied_map,
+)
 from frazil.segmentation.lessons import lesson_of
 from frazil.segmentation.rehearsal import rehearse
-from frazil.segmentation.tracing_lessons import tracing_lesson, train_tracer
+from frazil.segmentation.symmetry import PlacedGroup
+from frazil.segmentation.tracer_training import LARGE, SMALL, train_tracer
 from frazil.segmentation.training import each_with_rng, train
 from frazil.segmentation.truth import subunit_of_atoms
 from frazil.segmentation.validation import summarise, trial
 
 Made = TypeVar("Made")
+Simulation = Callable[[Atoms, PlacedGroup, float, np.random.Generator], KnownMap]
 
 SCORER = "scorer.npz"
 _MOST_MAPS_PER_MODEL, _MAPS_PER_TEST = 100, 2
@@ -36,13 +47,15 @@ def train_segmenter(
     folder: FilePath,
     *,
     exclude: str = "",
-    maps_per_model: int = 24,
+    maps_per_model: int = 12,
     held_out: float = 0.2,
     refit: bool = False,
+    large: bool = False,
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     progress: OnProgress = None,
+    **settings: Unpack[Resources],
 ) -> Result:
     """Train the scorer of `segment` on atomic models, or on maps with models.
 
@@ -59,23 +72,25 @@ def train_segmenter(
         The share of the clusters to keep for validation.
     refit
         After the validation, fit the networks again with the held-out clusters too.
+    large
+        Train a tracer as large as frazil's own. That takes minutes on a GPU, and days on a few cores.
     """
     with running("train-segmenter", locals()) as job:
         limits = f"from 1 to {_MOST_MAPS_PER_MODEL}"
         require(1 <= maps_per_model <= _MOST_MAPS_PER_MODEL, "maps-per-model", maps_per_model, limits)
         require(0 < held_out < 1, "held-out", held_out, "between 0 and 1")
-        splitting, simulating, learning, validating, refitting, sampling, tracing = job.rng.spawn(7)
+        refuse_unknown(settings, Resources)
+        splitting, simulating, learning, validating, refitting, tracing = job.rng.spawn(6)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         with stage("reading"):
-            by_model = _map_makers(taught, maps_per_model)
-            spares = _every_second(_map_makers(unseen, maps_per_model), last=True) if refit else []
-            tests = list(chain(*_map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)))
-        pieces, makers = _every_second(by_model, last=False), _every_second(by_model, last=True)
+            makers, pieces = _map_makers(taught, maps_per_model, varied_map, cut_map)
+            spares = _map_makers(unseen, maps_per_model, varied_map)[0] if refit else []
+            (tests,) = _map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), _plain_map)
         job.claim([SCORER], [path for entry in (*taught, *unseen) for path in (entry.model, entry.map)])
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
         remember = job.checkpoints.remember
         with stage("tracer"):
-            tracer = remember(lambda: train_tracer(_on_each("chains", tracing_lesson, pieces, sampling), tracing))
+            tracer = remember(lambda: train_tracer(pieces, LARGE if large else SMALL, tracing))
         with stage("examples"):
             lessons = remember(
                 lambda: _on_each("examples", lambda known, _: lesson_of(known, tracer), makers + spares, simulating)
@@ -129,17 +144,14 @@ def _split(folder: Path, exclude: str, held_out: float, rng: np.random.Generator
     return [e for e in kept if e.cluster not in unseen], [e for e in kept if e.cluster in unseen]
 
 
-def _map_makers(entries: list[Entry], maps_per_model: int, varied: bool = True) -> list[list[MapMaker]]:
-    """The files are checked now. The maps are made when they are needed, as together they could fill the memory."""
-    return [_makers_for(entry, maps_per_model, varied) for entry in entries]
+def _map_makers(entries: list[Entry], maps_per_model: int, *styles: Simulation) -> list[list[MapMaker]]:
+    """For each style. The files are checked now. The maps are made when they are needed, as together they could fill
+    the memory."""
+    by_model = [_makers_for(entry, maps_per_model, styles) for entry in entries]
+    return [list(chain(*some)) for some in zip(*by_model, strict=True)]
 
 
-def _every_second(by_model: list[list[MapMaker]], last: bool) -> list[MapMaker]:
-    """Counted from each model's first map or from its last, so that a model's only map is in both halves."""
-    return [maker for some in by_model for maker in some[:: -2 if last else 2]]
-
-
-def _makers_for(entry: Entry, count: int, varied: bool) -> list[MapMaker]:
+def _makers_for(entry: Entry, count: int, styles: Sequence[Simulation]) -> list[list[MapMaker]]:
     atoms = load_chains(entry.model)
     if subunit_of_atoms(atoms).max() < 2:
         raise InputError(
@@ -149,10 +161,15 @@ def _makers_for(entry: Entry, count: int, varied: bool) -> list[MapMaker]:
         density = load_density(path)
         level = checked_level(path, density, entry.level)
         checked_truth(entry.model, atoms, density, level)
-        return [lambda rng: KnownMap(load_density(path), level, atoms)]
-    simulate = partial(varied_map, atoms, symmetry_of(atoms)) if varied else partial(simulated_map, atoms)
+        return [[lambda rng: KnownMap(load_density(path), level, atoms)]] * len(styles)
+    group = symmetry_of(atoms)
 
-    def simulated(number: int, rng: np.random.Generator) -> KnownMap:
-        return simulate(resolution_at((number + rng.random()) / count), rng)
+    def simulated(style: Simulation, number: int, rng: np.random.Generator) -> KnownMap:
+        return style(atoms, group, resolution_at((number + rng.random()) / count), rng)
 
-    return [partial(simulated, number) for number in range(count)]
+    return [[partial(simulated, style, number) for number in range(count)] for style in styles]
+
+
+def _plain_map(atoms: Atoms, group: PlacedGroup, resolution_angstroms: float, rng: np.random.Generator) -> KnownMap:
+    """A test's symmetry is left to be found."""
+    return simulated_map(atoms, resolution_angstroms, rng)

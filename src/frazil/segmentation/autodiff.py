@@ -1,17 +1,22 @@
 """Reverse-mode differentiation of the few operations that the networks use, so that each is written only once."""
 
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
-from frazil.compute.jit import kernel
+from frazil.compute.device import on_gpu
+from frazil.compute.jit import accumulate, portable, samples, task_total, tasks
 from frazil.compute.threads import runs
 from frazil.data import Index, Real
 
 _AGES = itertools.count()
 _NEIGHBOURHOODS_AT_ONCE = 192
+"""So many stay in a core's cache."""
 
 
 class Value:
@@ -28,7 +33,7 @@ class Value:
         return Value(
             self.array + other.array,
             (self, lambda slope: slope),
-            (other, lambda slope: np.ones((1, len(slope)), slope.dtype) @ slope if spread else slope),
+            (other, lambda slope: np.ones((1, len(slope)), slope.dtype, like=slope) @ slope if spread else slope),
         )
 
     def __mul__(self, other: "Value") -> "Value":
@@ -37,20 +42,31 @@ class Value:
 
     def __matmul__(self, other: "Value") -> "Value":
         a, b = self.array, other.array
-        return Value(a @ b, (self, lambda slope: slope @ b.T), (other, lambda slope: a.T @ slope))
+        # CuPy's `dot` takes less time to call than its `@`.
+        return Value(a.dot(b), (self, lambda slope: slope.dot(b.T)), (other, a.T.dot))
 
     def convolved(self, neighbours: Index, taps: "Value") -> "Value":
-        """Each row's neighbours side by side, times `taps`. Neighbours are mutual, in reversed order."""
-        array, matrix, count = self.array, taps.array, neighbours.shape[1]
+        """Each row's neighbours side by side, times `taps`. A neighbour after the last row is 0."""
+        array, matrix = self.array, taps.array
+        parts = runs(len(array), len(array) if on_gpu(array) else _NEIGHBOURHOODS_AT_ONCE)
+
+        def around(part: slice) -> Real:
+            rows = np.empty_like(array, shape=(part.stop - part.start, len(matrix)))
+            _take_neighbours(array, neighbours[part], rows)
+            return rows
 
         def back_to_rows(slope: Real) -> Real:
-            mirrored = matrix.reshape(count, array.shape[1], -1)[::-1].transpose(0, 2, 1).reshape(-1, array.shape[1])
-            return np.vstack([rows @ mirrored for _, rows in _neighbourhoods(slope, neighbours)])
+            total = np.zeros_like(array)
+            for part in parts:
+                _add_to_neighbours(slope[part].dot(matrix.T), neighbours[part], total)
+            return total
 
         def back_to_taps(slope: Real) -> Real:
-            return sum((slope[run].T @ rows for run, rows in _neighbourhoods(array, neighbours)), 0 * matrix.T).T
+            return reduce(iadd, (slope[part].T.dot(around(part)) for part in parts)).T
 
-        out = np.vstack([rows @ matrix for _, rows in _neighbourhoods(array, neighbours)])
+        out = np.empty_like(array, shape=(len(array), matrix.shape[1]))
+        for part in parts:
+            around(part).dot(matrix, out=out[part])
         return Value(out, (self, back_to_rows), (taps, back_to_taps))
 
     def in_rows_of(self, columns: int) -> "Value":
@@ -65,13 +81,6 @@ class Value:
         return Value(_rowwise(_normalise, array), (self, lambda slope: _rowwise(_normalise_back, array, slope)))
 
 
-def _neighbourhoods(rows: Real, neighbours: Index) -> Iterator[tuple[slice, Real]]:
-    """A few rows at a time, which stay in the cache. The row after the last is 0."""
-    padded = np.pad(rows, ((0, 1), (0, 0)))
-    for run in runs(len(rows), _NEIGHBOURHOODS_AT_ONCE):
-        yield run, padded.take(neighbours[run], axis=0).reshape(run.stop - run.start, -1)
-
-
 def gradients(result: Value, slope: Real, of: dict[str, Value]) -> dict[str, Real]:
     """Given the loss's `slope` against `result`. Values are visited youngest first, so after all of their users."""
     slopes, waiting = {result: slope}, {result}
@@ -82,7 +91,7 @@ def gradients(result: Value, slope: Real, of: dict[str, Value]) -> dict[str, Rea
             slopes[source] = slopes[source] + pull_back(slope) if source in slopes else pull_back(slope)
             if source.sources:
                 waiting.add(source)
-    return {name: slopes.get(value, np.zeros_like(value.array)) for name, value in of.items()}
+    return {name: slopes[value] if value in slopes else np.zeros_like(value.array) for name, value in of.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +103,11 @@ class Incidence:
     nodes: int
 
     def _gathered(self, rows: Real) -> Real:
-        _gather(self.ends, self.weights, rows, out := np.empty((self.ends.shape[1], rows.shape[1]), rows.dtype))
+        _gather(self.ends, self.weights, rows, out := np.empty_like(rows, shape=(self.ends.shape[1], rows.shape[1])))
         return out
 
     def _scattered(self, rows: Real) -> Real:
-        _scatter(self.ends, self.weights, rows, out := np.zeros((self.nodes, rows.shape[1]), rows.dtype))
+        _scatter(self.ends, self.weights, rows, out := np.zeros_like(rows, shape=(self.nodes, rows.shape[1])))
         return out
 
     def to_edges(self, nodes: Value) -> Value:
@@ -113,48 +122,72 @@ def _rowwise(work: Callable[..., None], *arrays: Real) -> Real:
     return out
 
 
-@kernel
+@portable
 def _gate(values: Real, gates: Real, out: Real) -> None:
-    for row in range(len(out)):
-        for column in range(out.shape[1]):
+    for row in tasks(0, len(out)):
+        for column in samples(out.shape[1]):
             out[row, column] = values[row, column] * np.float32(gates[row, column] > 0)
 
 
-@kernel
+@portable
 def _normalise(values: Real, out: Real) -> None:
-    for row in range(len(out)):
-        squares = np.float32(1)
-        for column in range(out.shape[1]):
-            squares += values[row, column] ** 2
-        scale = np.sqrt(np.float32(out.shape[1]) / squares)
-        for column in range(out.shape[1]):
+    for row in tasks(0, len(out)):
+        squares = np.float32(0)
+        for column in samples(out.shape[1]):
+            squares += values[row, column] * values[row, column]
+        scale = math.sqrt(np.float32(out.shape[1]) / (np.float32(1) + task_total(squares)))
+        for column in samples(out.shape[1]):
             out[row, column] = scale * values[row, column]
 
 
-@kernel
+@portable
 def _normalise_back(values: Real, slopes: Real, out: Real) -> None:
-    for row in range(len(out)):
-        squares, along = np.float32(1), np.float32(0)
-        for column in range(out.shape[1]):
-            squares += values[row, column] ** 2
+    for row in tasks(0, len(out)):
+        squares = along = np.float32(0)
+        for column in samples(out.shape[1]):
+            squares += values[row, column] * values[row, column]
             along += values[row, column] * slopes[row, column]
-        scale, along = np.sqrt(np.float32(out.shape[1]) / squares), along / squares
-        for column in range(out.shape[1]):
+        squares = np.float32(1) + task_total(squares)
+        scale, along = math.sqrt(np.float32(out.shape[1]) / squares), task_total(along) / squares
+        for column in samples(out.shape[1]):
             out[row, column] = scale * (slopes[row, column] - along * values[row, column])
 
 
-@kernel
+@portable
+def _take_neighbours(rows: Real, neighbours: Index, out: Real) -> None:
+    width = rows.shape[1]
+    for row in tasks(0, len(out)):
+        for tap in range(neighbours.shape[1]):
+            target, other = out[row, tap * width :], neighbours[row, tap]
+            source, present = rows[min(other, len(rows) - 1)], np.float32(other < len(rows))
+            for column in samples(width):
+                target[column] = present * source[column]
+
+
+@portable
+def _add_to_neighbours(rows: Real, neighbours: Index, out: Real) -> None:
+    width = out.shape[1]
+    for row in tasks(0, len(rows)):
+        for tap in range(neighbours.shape[1]):
+            if neighbours[row, tap] < len(out):
+                source, target = rows[row, tap * width :], out[neighbours[row, tap]]
+                for column in samples(width):
+                    accumulate(target, column, source[column])
+
+
+@portable
 def _gather(ends: Index, weights: Real, rows: Real, out: Real) -> None:
-    for edge in range(len(out)):
+    for edge in tasks(0, len(out)):
         first, second, a, b = rows[ends[0, edge]], rows[ends[1, edge]], weights[0, edge], weights[1, edge]
-        for column in range(out.shape[1]):
+        for column in samples(out.shape[1]):
             out[edge, column] = a * first[column] + b * second[column]
 
 
-@kernel
+@portable
 def _scatter(ends: Index, weights: Real, rows: Real, out: Real) -> None:
-    for edge in range(len(rows)):
+    for edge in tasks(0, len(rows)):
         for end in range(2):
             target, weight = out[ends[end, edge]], weights[end, edge]
-            for column in range(rows.shape[1]):
-                target[column] += weight * rows[edge, column]
+            if weight != 0:  # Unused ends all name one node, whose sums a GPU would take in turn.
+                for column in samples(rows.shape[1]):
+                    accumulate(target, column, weight * rows[edge, column])

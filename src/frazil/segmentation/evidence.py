@@ -61,8 +61,8 @@ class Sharpened:
     samples: Real
     strengths: Real
 
-    def scene(self, voxels: Index) -> Scene:
-        return Scene.around(self.field, voxels, np.append(self.strengths, self.pixel_angstroms))
+    def scene(self, voxels: Index, side_voxels: int | None = None) -> Scene:
+        return Scene.around(self.field, voxels, np.append(self.strengths, self.pixel_angstroms), side_voxels)
 
 
 def sharpened(body: Body) -> Sharpened:

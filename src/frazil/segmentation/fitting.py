@@ -14,7 +14,7 @@ from frazil.data.scorer import Network, weight_shapes
 from frazil.segmentation.autodiff import Value, gradients
 from frazil.segmentation.network import WIDEST_INPUT, Rows, forward, inputs, scaled_to
 
-_MOMENTUM, _WARM_STEPS, _FEWEST_STEPS = 0.9, 20, 100
+_RATE, _MOMENTUM, _WARM_STEPS, _FEWEST_STEPS = 0.015, 0.9, 20, 100
 _SCALING_EXERCISES, _ROWS_PER_EXERCISE = 300, 256
 _INPUT_STEP = np.float32(WIDEST_INPUT / 126)
 """Scaled features are held as int8, which lets millions of rows fit in memory."""
@@ -38,18 +38,17 @@ class Course:
     epochs: float
     decay: float
     rows_per_step: int = 4000
-    rate: float = 0.015
 
 
-def _orthogonalised(matrix: Real) -> Real:
-    """All singular values near 1, by Newton-Schulz steps, as the Muon optimiser has them."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
-    matrix = matrix / (np.linalg.norm(matrix) + np.float32(1e-12))
+def _orthogonalised(matrices: Real) -> Real:
+    """All singular values of each near 1, by Newton-Schulz steps, as the Muon optimiser has them."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.swapaxes(1, 2)).swapaxes(1, 2)
+    matrices = matrices / (np.sqrt((matrices * matrices).sum(axis=2, keepdims=True).sum(axis=1, keepdims=True)) + 1e-12)
     for _ in range(4):
-        gram = matrix @ matrix.T
-        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
-    return matrix
+        gram = matrices @ matrices.swapaxes(1, 2)
+        matrices = 3.4445 * matrices + (2.0315 * gram @ gram - 4.775 * gram) @ matrices
+    return matrices
 
 
 def first_weights(shapes: dict[str, tuple[int, int]], rng: np.random.Generator) -> dict[str, Value]:
@@ -63,22 +62,31 @@ def first_weights(shapes: dict[str, tuple[int, int]], rng: np.random.Generator) 
 
 
 def descended(
-    weights: dict[str, Value], slopes_at: Callable[[int], dict[str, Real]], steps: int, course: Course
+    weights: dict[str, Value], slopes_at: Callable[[int], dict[str, Real]], steps: int, rate: float, decay: float
 ) -> dict[str, Real]:
-    """`weights` change in place, and `slopes_at` is given the number of the step."""
-    velocities = dict.fromkeys(weights, np.zeros(1, np.float32))
+    """`weights` change in place, and `slopes_at` is given the number of the step.
 
-    def move(rate: float, named_slope: tuple[str, Real]) -> None:
-        name, slope = named_slope
-        velocities[name] = _MOMENTUM * velocities[name] + slope
-        direction = _orthogonalised(slope + _MOMENTUM * velocities[name])
-        weights[name].array *= 1 - rate * course.decay
-        weights[name].array -= rate * 0.2 * max(direction.shape) ** 0.5 * direction
+    Matrices of one shape move as one stack, which spares a GPU many small calls.
+    """
+    names: dict[tuple[int, ...], list[str]] = {}
+    for name, value in weights.items():
+        names.setdefault(value.array.shape, []).append(name)
+    stacks = {shape: np.stack([weights[name].array for name in alike]) for shape, alike in names.items()}
+    velocities = {shape: np.zeros_like(stack) for shape, stack in stacks.items()}
+    for shape, alike in names.items():
+        for name, matrix in zip(alike, stacks[shape], strict=True):
+            weights[name].array = matrix
+
+    def move(rate: float, slopes: dict[str, Real], shape: tuple[int, ...]) -> None:
+        slope = np.stack([slopes[name] for name in names[shape]])
+        velocities[shape] = _MOMENTUM * velocities[shape] + slope
+        stacks[shape] *= 1 - rate * decay
+        stacks[shape] -= rate * 0.2 * max(shape) ** 0.5 * _orthogonalised(slope + _MOMENTUM * velocities[shape])
 
     with task("Fitting", steps) as advance:
         for step in range(steps):
-            rate = course.rate * min((step + 1) / _WARM_STEPS, 1, 1.5 * (1 - step / steps))
-            parallel_map(partial(move, rate), slopes_at(step).items())
+            share = min((step + 1) / _WARM_STEPS, 1, 1.5 * (1 - step / steps))
+            parallel_map(partial(move, rate * share, slopes_at(step)), names)
             advance(1)
     return {name: value.array for name, value in weights.items()}
 
@@ -113,7 +121,7 @@ def fit_network(
     def slopes_at(step: int) -> dict[str, Real]:
         return _slopes(weights, [exercises[row] for row in order[step * size : (step + 1) * size]])
 
-    return replace(network, weights=descended(weights, slopes_at, steps, course))
+    return replace(network, weights=descended(weights, slopes_at, steps, _RATE, course.decay))
 
 
 def fit_rows(exercises: Sequence[Exercise], course: Course, rng: np.random.Generator) -> Network:

@@ -5,6 +5,7 @@ One point in eight is a hub. The hubs form the same lattice at twice the spacing
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,24 +19,37 @@ TAPS = _CUBE[(_SQUARES <= 4) & (np.ptp(_CUBE % 2, axis=1) == 0)]
 """A point and its neighbours, in voxels. Opposite ones are equally far from the two ends of the list."""
 LINKS = TAPS[TAPS.any(axis=1)]
 SEEN = _CUBE[_SQUARES <= 6]
-_PADDING_VOXELS = 8
+_PADDING_VOXELS = 4
+"""A hub looks twice as far, but then into the padding of the next row."""
 
 SCENE_FEATURES = len(SEEN) + 4
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """A padded `field`, the (n, 3) `voxels` of it that are to be judged, and four numbers about the whole map."""
+    """The padded boxes of one or more maps, stacked along z as one `field`; the (n, 3) `voxels` of it that are to be
+    judged; and four numbers about each whole map."""
 
     field: Real
     voxels: Index
-    texture: Real
+    textures: Real
 
     @classmethod
-    def around(cls, field: Real, voxels: Index, texture: Real) -> "Scene":
-        low, high = voxels.min(axis=0), voxels.max(axis=0) + 2 * _PADDING_VOXELS + 1
-        box = np.pad(field, _PADDING_VOXELS, "edge")[tuple(map(slice, low, high))]
-        return cls(box.clip(-1e3, 1e3).astype(np.float16), (voxels - low + _PADDING_VOXELS).astype(np.int16), texture)
+    def around(cls, field: Real, voxels: Index, texture: Real, side_voxels: int | None = None) -> "Scene":
+        """In a box that fits the voxels, or in a cube."""
+        low = voxels.min(axis=0)
+        high = low + side_voxels if side_voxels else voxels.max(axis=0) + 1
+        for axis, places in enumerate(map(np.arange, low - _PADDING_VOXELS, high + _PADDING_VOXELS)):
+            field = field.take(places, axis, mode="clip")
+        voxels = (voxels - low + _PADDING_VOXELS).astype(np.int16)
+        return cls(field.clip(-1e3, 1e3).astype(np.float16), voxels, texture[None].astype(np.float32))
+
+    @classmethod
+    def stacked(cls, cubes: Sequence["Scene"]) -> "Scene":
+        field, voxels, textures = map(np.concatenate, zip(*(vars(cube).values() for cube in cubes), strict=True))
+        for start in itertools.accumulate(len(cube.voxels) for cube in cubes[:-1]):
+            voxels[start:, 0] += len(cubes[0].field)
+        return cls(field, voxels, textures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,43 +67,40 @@ class Lattice:
     @property
     def linked(self) -> Index:
         """(points, 14): the near neighbours, without the point itself."""
-        return self.neighbours[:, TAPS.any(axis=1)]
-
-
-def nearest_rows(voxels: Index, most: int, rng: np.random.Generator) -> Index:
-    """Those around a random one."""
-    squares = ((voxels - rng.choice(voxels).astype(np.float32)) ** 2).sum(axis=1)
-    return np.sort(np.argsort(squares, kind="stable")[:most])
+        return np.hstack([self.neighbours[:, : len(TAPS) // 2], self.neighbours[:, len(TAPS) // 2 + 1 :]])
 
 
 def _numbered(places: Index, size: int) -> Index:
     """For each flat voxel, its row among `places`, or their count if it is none of them."""
-    numbers = np.full(size, len(places), np.int32)
-    numbers[places] = np.arange(len(places))
+    numbers = np.full(size, len(places), np.int32, like=places)
+    numbers[places] = np.arange(len(places), dtype=np.int32, like=places)
     return numbers
 
 
 def _spokes(hubs_around: Index, hubs: int) -> Incidence:
     found, last = hubs_around < hubs, len(TAPS) - 1
-    taps = np.array([found.argmax(axis=1), last - found[:, ::-1].argmax(axis=1)])
-    used = found.sum(axis=1) > np.array([[0], [1]])
+    taps, count = np.stack([found.argmax(axis=1), last - found[:, ::-1].argmax(axis=1)]), found.sum(axis=1)
+    used = np.stack([count > 0, count > 1])
     places = np.take_along_axis(hubs_around.T, taps, axis=0) * len(TAPS) + last - taps
     return Incidence(np.ascontiguousarray(places * used), used.astype(np.float32), hubs * len(TAPS))
 
 
-def lattice_on(scene: Scene, coset: int, rng: np.random.Generator, most_points: int | None = None) -> Lattice:
+def lattice_on(scene: Scene, coset: int, rng: np.random.Generator) -> Lattice:
     """One of the four lattices that together hold every voxel, with a random choice of hubs."""
-    z, y, x = scene.voxels.T
+    field, (z, y, x) = scene.field, scene.voxels.T
     points = np.flatnonzero((z ^ y) % 2 * 2 + (z ^ x) % 2 == coset)
-    if most_points and len(points) > most_points:
-        points = points[nearest_rows(scene.voxels[points], most_points, rng)]
-    voxels, strides = scene.voxels[points], np.array(scene.field.strides) // scene.field.itemsize
-    flat, phases = voxels @ strides, (voxels - rng.choice(voxels)) % 4
-    hubs = flat[(np.ptp(phases, axis=1) == 0) & (phases[:, 0] % 2 == 0)]
-    point_at, hub_at = (_numbered(places, scene.field.size) for places in (flat, hubs))
-    features = np.empty((len(points), SCENE_FEATURES), np.float32)
-    features[:, len(SEEN) :] = scene.texture
-    features[:, : len(SEEN)] = scene.field.ravel()[flat[:, None] + SEEN @ strides]
-    around = flat[:, None] + TAPS @ strides
-    hub_neighbours = np.array([hub_at[hubs[:, None] + far * TAPS @ strides] for far in (2, 4)])
-    return Lattice(points, features, point_at[around], hub_neighbours, _spokes(hub_at[around], len(hubs)))
+    strides, voxels = np.array([field[0].size, field.shape[2], 1]), scene.voxels[points].astype(np.int32)
+    flat = voxels[:, 0] * int(strides[0]) + voxels[:, 1] * int(strides[1]) + voxels[:, 2]
+    z, y, x = ((voxels - voxels[int(rng.integers(len(points)))]) % 4).T
+    hubs = flat[(z == y) & (z == x) & (z % 2 == 0)]
+
+    def around(places: Index, offsets: Index) -> Index:
+        return places[:, None] + np.asarray(offsets @ strides, np.int32, like=places)
+
+    point_at, hub_at = (_numbered(places, field.size) for places in (flat, hubs))
+    features = np.empty((len(points), SCENE_FEATURES), np.float32, like=field)
+    features[:, len(SEEN) :] = scene.textures[voxels[:, 0] // (len(field) // len(scene.textures))]
+    features[:, : len(SEEN)] = field.ravel().take(around(flat, SEEN))
+    hub_neighbours = np.stack([hub_at[around(hubs, far * TAPS) % field.size] for far in (2, 4)])
+    near = around(flat, TAPS)
+    return Lattice(points, features, point_at[near], hub_neighbours, _spokes(hub_at[near], len(hubs)))

@@ -1,12 +1,12 @@
 """The tracer's weights, shared among the 48 turns and mirrors of its lattice, so that it learns each pattern once.
 
 Each channel stands for a direction, for an axis or for neither, and a turn of the map only permutes the channels.
-A matrix is stored as one row for each set of rows that the turns exchange.
+A matrix is stored as one number for each set of weights that the turns exchange.
 """
 
 import itertools
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from frazil.segmentation.lattice import LINKS, SCENE_FEATURES, SEEN, TAPS
 
 ANSWER_COUNT = 5
 """The tracer gives so many answers about each of a point's links to its neighbours."""
-FINE_ROUNDS = 2
-"""The tracer begins and ends with so many rounds on all points. Those between run on the hubs."""
 
 _TURNS = np.array(
     [
@@ -63,32 +61,37 @@ def _channels(count: int) -> Index:
 
 @dataclass(frozen=True, eq=False)
 class Sharing:
-    """`kept` are the rows of a matrix that are stored, and `sources` has each weight's flat place among them."""
+    """`sources` has each weight's place among those that are stored. `sharers` is (turns, stored weights), with the
+    flat place in the matrix that each turn takes it to."""
 
-    kept: Index
     sources: Index
+    sharers: Index
 
     @classmethod
     def between(cls, rows: Index, columns: Index) -> "Sharing":
         kept, row_of = np.unique(rows.min(axis=0), return_inverse=True)
         firsts = np.array([columns[rows[:, row] == row].min(axis=0) for row in kept])
-        return cls(kept, row_of[:, None] * columns.shape[1] + firsts[row_of[:, None], columns[rows.argmin(axis=0)]])
+        row, column = np.nonzero(firsts == np.arange(width := columns.shape[1]))
+        places = np.zeros(firsts.shape, np.int32)
+        places[row, column] = np.arange(len(row))
+        sources = np.take_along_axis(places, firsts, axis=1)[row_of[:, None], columns[rows.argmin(axis=0)]]
+        return cls(sources, (rows[:, kept[row]] * width + columns[:, column]).astype(np.int32))
 
     @property
     def stored_shape(self) -> tuple[int, int]:
-        return len(self.kept), self.sources.shape[1]
-
-    @cached_property
-    def _sharers(self) -> Index:
-        return np.bincount(self.sources.ravel()).clip(1)
+        return 1, self.sharers.shape[1]
 
     def spread(self, stored: Real) -> Real:
         return stored.take(self.sources)
 
-    def pooled(self, matrix: Real) -> Real:
-        """The mean of the entries that share a weight, in the place of each."""
-        totals = np.bincount(self.sources.ravel(), matrix.ravel())
-        return self.spread((totals / self._sharers).astype(matrix.dtype))
+    def stored(self, matrix: Real) -> Real:
+        """The means of the entries that share a weight."""
+        return matrix.take(self.sharers).mean(axis=0, keepdims=True)
+
+
+def hub_rounds(rounds: int) -> range:
+    """The tracer's first and last quarter run on all points, and these on the hubs."""
+    return range(rounds // 4, rounds - rounds // 4)
 
 
 def feature_moves() -> Index:
@@ -111,6 +114,6 @@ def tracer_sharing(width: int, rounds: int) -> dict[str, Sharing]:
     sharing |= {"spokes": fine["sent"], "hubs": between(_for_each(taps, half), double)}
     sharing |= {"output_hubs": between(double, _for_each(taps, whole)), "last": between(whole, double)}
     for number in range(rounds):
-        parts = coarse if FINE_ROUNDS <= number < rounds - FINE_ROUNDS else fine
+        parts = coarse if number in hub_rounds(rounds) else fine
         sharing |= {f"{name}{number}": part for name, part in parts.items()}
     return sharing | {"output": between(double, outputs), "output_bias": between(_fixed(1), outputs)}

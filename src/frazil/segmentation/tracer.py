@@ -12,8 +12,9 @@ from frazil.segmentation.autodiff import Value
 from frazil.segmentation.graph import Graph, summed
 from frazil.segmentation.lattice import LINKS, Lattice, Scene, lattice_on
 from frazil.segmentation.network import inputs
-from frazil.segmentation.sharing import ANSWER_COUNT, FINE_ROUNDS, Sharing, tracer_sharing
+from frazil.segmentation.sharing import ANSWER_COUNT, Sharing, hub_rounds, tracer_sharing
 
+_WIDEST = 512
 CHAIN_GAPS_ATOMS = (24, 96, 400)
 """A link's answers are log odds: that the backbone runs along it, that its ends are within each of these gaps along
 a chain, and that they lie in one subunit."""
@@ -23,12 +24,14 @@ so the contact network, which learns from the same ones, would trust it too much
 
 
 def _sharing_in(tracer: Network) -> dict[str, Sharing]:
-    return tracer_sharing(tracer.weights["points"].shape[1], rounds_in(tracer.weights))
+    if not 2 <= (width := tracer.weights["width"].item()) <= _WIDEST:
+        raise ValueError(f"A tracer cannot be {width} wide.")
+    return tracer_sharing(int(width), rounds_in(tracer.weights))
 
 
 def tracer_shapes(tracer: Network) -> dict[str, tuple[int, int]]:
     """What a tracer of this one's width and rounds stores."""
-    return {name: shared.stored_shape for name, shared in _sharing_in(tracer).items()}
+    return {name: shared.stored_shape for name, shared in _sharing_in(tracer).items()} | {"width": (1, 1)}
 
 
 def spread_weights(tracer: Network) -> dict[str, Value]:
@@ -47,14 +50,15 @@ def traced(weights: dict[str, Value], features: Real, lattice: Lattice) -> Value
         return state + (heard.rectified() * (own @ weights[f"gate{number}"])) @ weights[f"update{number}"]
 
     rounds, state = rounds_in(weights), (Value(features) @ weights["input"]).rectified() @ weights["points"]
-    for number in range(FINE_ROUNDS):
+    middle = hub_rounds(rounds)
+    for number in range(middle.start):
         state = convolved(state, number, lattice.neighbours)
     gathered = lattice.spokes.to_nodes(state.normalised() @ weights["spokes"])
     hubs = gathered.in_rows_of(len(weights["hubs"].array)) @ weights["hubs"]
-    for number in range(FINE_ROUNDS, rounds - FINE_ROUNDS):
+    for number in middle:
         hubs = convolved(hubs, number, lattice.hub_neighbours[int(number % 3 == 1)])
     state += lattice.spokes.to_edges((hubs.normalised() @ weights["output_hubs"]).in_rows_of(state.array.shape[1]))
-    for number in range(rounds - FINE_ROUNDS, rounds):
+    for number in range(middle.stop, rounds):
         state = convolved(state, number, lattice.neighbours)
     return (state.normalised() @ weights["last"]).rectified() @ weights["output"] + weights["output_bias"]
 
