@@ -33,7 +33,7 @@ class Value:
         return Value(
             self.array + other.array,
             (self, lambda slope: slope),
-            (other, lambda slope: np.ones((1, len(slope)), slope.dtype, like=slope) @ slope if spread else slope),
+            (other, lambda slope: np.ones_like(slope, shape=(1, len(slope))).dot(slope) if spread else slope),
         )
 
     def __mul__(self, other: "Value") -> "Value":

@@ -72,7 +72,7 @@ class Lattice:
 
 def _numbered(places: Index, size: int) -> Index:
     """For each flat voxel, its row among `places`, or their count if it is none of them."""
-    numbers = np.full(size, len(places), np.int32, like=places)
+    numbers = np.full_like(places, len(places), np.int32, shape=size)
     numbers[places] = np.arange(len(places), dtype=np.int32, like=places)
     return numbers
 
@@ -82,7 +82,7 @@ def _spokes(hubs_around: Index, hubs: int) -> Incidence:
     taps, count = np.stack([found.argmax(axis=1), last - found[:, ::-1].argmax(axis=1)]), found.sum(axis=1)
     used = np.stack([count > 0, count > 1])
     places = np.take_along_axis(hubs_around.T, taps, axis=0) * len(TAPS) + last - taps
-    return Incidence(np.ascontiguousarray(places * used), used.astype(np.float32), hubs * len(TAPS))
+    return Incidence((places * used).copy(), used.astype(np.float32), hubs * len(TAPS))
 
 
 def lattice_on(scene: Scene, coset: int, rng: np.random.Generator) -> Lattice:

@@ -32,7 +32,7 @@ class Rows:
 
 def inputs(network: Network, features: Real) -> Real:
     """Long tails are drawn in, so that a map unlike any seen before gets a moderate answer."""
-    z = np.ones((len(features), features.shape[1] + 1), np.float32, like=features)
+    z = np.ones_like(features, np.float32, "C", shape=(len(features), features.shape[1] + 1))
     scaled = (features - network.centres) / network.scales
     z[:, :-1] = scaled / np.sqrt(1 + (scaled / WIDEST_INPUT) ** 2)
     return z

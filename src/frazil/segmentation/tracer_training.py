@@ -42,7 +42,7 @@ class TracingCourse:
 
 
 SMALL = TracingCourse(width=96, rounds=10, side_voxels=28, lessons_per_step=4, repeats=4, uses=12)
-LARGE = TracingCourse(width=128, rounds=16, side_voxels=48, lessons_per_step=16, repeats=16, uses=10)
+LARGE = TracingCourse(width=128, rounds=16, side_voxels=48, lessons_per_step=24, repeats=16, uses=10)
 
 
 def _scaling(lessons: Sequence[TracingLesson], rng: np.random.Generator) -> Network:
