@@ -22,8 +22,8 @@ from frazil.report.segments import method_comparison
 from frazil.segmentation.examples import (
     KnownMap,
     MapMaker,
-    cut_map,
     resolution_at,
+    rewired_map,
     simulated_map,
     symmetry_of,
     varied_map,
@@ -83,7 +83,7 @@ def train_segmenter(
         splitting, simulating, learning, validating, refitting, tracing = job.rng.spawn(6)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         with stage("reading"):
-            makers, pieces = _map_makers(taught, maps_per_model, varied_map, cut_map)
+            makers, pieces = _map_makers(taught, maps_per_model, varied_map, rewired_map)
             spares = _map_makers(unseen, maps_per_model, varied_map)[0] if refit else []
             (tests,) = _map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), _plain_map)
         job.claim([SCORER], [path for entry in (*taught, *unseen) for path in (entry.model, entry.map)])

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 from scipy import fft
-from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from frazil.data import Atoms, Map, Real
@@ -15,6 +13,7 @@ from frazil.maps.atoms import density_of
 from frazil.maps.resample import blur
 from frazil.segmentation.body import body_of, gaussian_blur, level_enclosing
 from frazil.segmentation.graph import means_by
+from frazil.segmentation.rewiring import rewired
 from frazil.segmentation.symmetry import PlacedGroup, find_symmetry
 from frazil.segmentation.truth import is_nucleic, nearest_atoms, subunit_of_atoms
 
@@ -27,8 +26,7 @@ _MASK_CHANCE, _MASK_ANGSTROMS = 0.2, 4.0
 _JITTER_CHANCE, _MOST_JITTER_RESOLUTIONS = 0.35, 0.2
 _PART_CHANCE, _MOST_ATOMS_IN_PART = 0.3, 20_000
 _NUCLEIC_CHANCE, _FEWEST_NUCLEIC_ATOMS, _STRETCH_ATOMS = 0.45, 700, 800
-_CUT_MAP_CHANCE, _CUT_CHANCE, _PLACES_TRIED = 0.7, 0.6, 8
-_ATOMS_PER_RESIDUE, _FEWEST_ATOMS_CUT_OFF, _LOST_ATOMS, _TOUCHING_ANGSTROMS = 8, 350, (30, 90), 9.0
+_REWIRED_CHANCE = 0.8
 
 
 @dataclass(frozen=True)
@@ -136,31 +134,9 @@ def _mostly_nucleic(atoms: Atoms, rng: np.random.Generator) -> Atoms:
     return part if subunit_of_atoms(part).max() > 1 else atoms
 
 
-def cut_up(atoms: Atoms, rng: np.random.Generator) -> Atoms:
-    """Some chains lose a few residues where little else joins their two parts, and become two subunits."""
-    subunit, positions = subunit_of_atoms(atoms), atoms.positions_angstroms
-    starts, kept = np.diff(subunit, prepend=-1) != 0, np.ones(len(subunit), bool)
-    waiting = list(pairwise([*np.flatnonzero(starts), len(subunit)]))
-    while waiting:
-        first, stop = waiting.pop()
-        if stop - first < 3 * _FEWEST_ATOMS_CUT_OFF or rng.random() > _CUT_CHANCE:
-            continue
-        sampled = positions[first:stop:_ATOMS_PER_RESIDUE]
-        low, high = KDTree(sampled).query_pairs(_TOUCHING_ANGSTROMS, output_type="ndarray").T
-        across = np.cumsum(np.bincount(low, minlength=len(sampled)) - np.bincount(high, minlength=len(sampled)))
-        places = rng.integers(_FEWEST_ATOMS_CUT_OFF, stop - first - _FEWEST_ATOMS_CUT_OFF, _PLACES_TRIED)
-        smaller = np.minimum(places, stop - first - places)
-        cut = first + places[np.argmin(across[places // _ATOMS_PER_RESIDUE] / smaller ** (2 / 3))]
-        half = rng.integers(*_LOST_ATOMS) // 2
-        kept[cut - half : cut + half], starts[cut] = False, True
-        waiting += [(first, cut - half), (cut + half, stop)]
-    return Atoms(positions[kept], atoms.weights[kept], np.cumsum(starts)[kept] - 1)
-
-
-def cut_map(atoms: Atoms, group: PlacedGroup, resolution_angstroms: float, rng: np.random.Generator) -> KnownMap:
-    """Most have their chains cut anew, so that the tracer must see a link, and cannot know it by heart."""
-    if rng.random() < _CUT_MAP_CHANCE:
-        atoms, group = cut_up(atoms, rng), replace(group, name="C1")
+def rewired_map(atoms: Atoms, group: PlacedGroup, resolution_angstroms: float, rng: np.random.Generator) -> KnownMap:
+    if rng.random() < _REWIRED_CHANCE:
+        atoms, group = rewired(atoms, group, rng)
     return varied_map(atoms, group, resolution_angstroms, rng)
 
 
