@@ -1,16 +1,15 @@
 """`frazil train-segmenter`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TypeVar, Unpack
 
 import numpy as np
 
 from frazil.compute.progress import stage
-from frazil.data import Atoms, InputError
+from frazil.data import InputError
 from frazil.formats.collection import Entry, read_collection
 from frazil.formats.scorer import write_scorer
 from frazil.jobs.folder import running
@@ -23,21 +22,18 @@ from frazil.segmentation.examples import (
     KnownMap,
     MapMaker,
     resolution_at,
-    rewired_map,
     simulated_map,
     symmetry_of,
     varied_map,
 )
 from frazil.segmentation.lessons import lesson_of
 from frazil.segmentation.rehearsal import rehearse
-from frazil.segmentation.symmetry import PlacedGroup
 from frazil.segmentation.tracer_training import LARGE, SMALL, train_tracer
 from frazil.segmentation.training import each_with_rng, train
 from frazil.segmentation.truth import subunit_of_atoms
 from frazil.segmentation.validation import summarise, trial
 
 Made = TypeVar("Made")
-Simulation = Callable[[Atoms, PlacedGroup, float, np.random.Generator], KnownMap]
 
 SCORER = "scorer.npz"
 _MOST_MAPS_PER_MODEL, _MAPS_PER_TEST = 100, 2
@@ -47,7 +43,7 @@ def train_segmenter(
     folder: FilePath,
     *,
     exclude: str = "",
-    maps_per_model: int = 12,
+    maps_per_model: int = 24,
     held_out: float = 0.2,
     refit: bool = False,
     large: bool = False,
@@ -83,14 +79,13 @@ def train_segmenter(
         splitting, simulating, learning, validating, refitting, tracing = job.rng.spawn(6)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         with stage("reading"):
-            makers, pieces = _map_makers(taught, maps_per_model, varied_map, rewired_map)
-            spares = _map_makers(unseen, maps_per_model, varied_map)[0] if refit else []
-            (tests,) = _map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), _plain_map)
+            makers, spares = _map_makers(taught, maps_per_model), _map_makers(unseen * refit, maps_per_model)
+            tests = _map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)
         job.claim([SCORER], [path for entry in (*taught, *unseen) for path in (entry.model, entry.map)])
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
         remember = job.checkpoints.remember
         with stage("tracer"):
-            tracer = remember(lambda: train_tracer(pieces, LARGE if large else SMALL, tracing))
+            tracer = remember(lambda: train_tracer(makers, LARGE if large else SMALL, tracing))
         with stage("examples"):
             lessons = remember(
                 lambda: _on_each("examples", lambda known, _: lesson_of(known, tracer), makers + spares, simulating)
@@ -144,14 +139,12 @@ def _split(folder: Path, exclude: str, held_out: float, rng: np.random.Generator
     return [e for e in kept if e.cluster not in unseen], [e for e in kept if e.cluster in unseen]
 
 
-def _map_makers(entries: list[Entry], maps_per_model: int, *styles: Simulation) -> list[list[MapMaker]]:
-    """For each style. The files are checked now. The maps are made when they are needed, as together they could fill
-    the memory."""
-    by_model = [_makers_for(entry, maps_per_model, styles) for entry in entries]
-    return [list(chain(*some)) for some in zip(*by_model, strict=True)]
+def _map_makers(entries: list[Entry], maps_per_model: int, varied: bool = True) -> list[MapMaker]:
+    """The files are checked now. The maps are made when they are needed, as together they could fill the memory."""
+    return [maker for entry in entries for maker in _makers_for(entry, maps_per_model, varied)]
 
 
-def _makers_for(entry: Entry, count: int, styles: Sequence[Simulation]) -> list[list[MapMaker]]:
+def _makers_for(entry: Entry, count: int, varied: bool) -> list[MapMaker]:
     atoms = load_chains(entry.model)
     if subunit_of_atoms(atoms).max() < 2:
         raise InputError(
@@ -161,15 +154,10 @@ def _makers_for(entry: Entry, count: int, styles: Sequence[Simulation]) -> list[
         density = load_density(path)
         level = checked_level(path, density, entry.level)
         checked_truth(entry.model, atoms, density, level)
-        return [[lambda rng: KnownMap(load_density(path), level, atoms)]] * len(styles)
-    group = symmetry_of(atoms)
+        return [lambda rng: KnownMap(load_density(path), level, atoms)]
+    simulate = partial(varied_map, atoms, symmetry_of(atoms)) if varied else partial(simulated_map, atoms)
 
-    def simulated(style: Simulation, number: int, rng: np.random.Generator) -> KnownMap:
-        return style(atoms, group, resolution_at((number + rng.random()) / count), rng)
+    def simulated(number: int, rng: np.random.Generator) -> KnownMap:
+        return simulate(resolution_at((number + rng.random()) / count), rng)
 
-    return [[partial(simulated, style, number) for number in range(count)] for style in styles]
-
-
-def _plain_map(atoms: Atoms, group: PlacedGroup, resolution_angstroms: float, rng: np.random.Generator) -> KnownMap:
-    """A test's symmetry is left to be found."""
-    return simulated_map(atoms, resolution_angstroms, rng)
+    return [partial(simulated, number) for number in range(count)]

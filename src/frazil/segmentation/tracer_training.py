@@ -41,8 +41,8 @@ class TracingCourse:
     decay: float = 0.1
 
 
-SMALL = TracingCourse(width=96, rounds=10, side_voxels=28, lessons_per_step=4, repeats=4, uses=12)
-LARGE = TracingCourse(width=128, rounds=16, side_voxels=48, lessons_per_step=24, repeats=16, uses=10)
+SMALL = TracingCourse(width=96, rounds=10, side_voxels=28, lessons_per_step=4, repeats=2, uses=12)
+LARGE = TracingCourse(width=128, rounds=16, side_voxels=48, lessons_per_step=24, repeats=8, uses=10)
 
 
 def _scaling(lessons: Sequence[TracingLesson], rng: np.random.Generator) -> Network:
