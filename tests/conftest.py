@@ -9,6 +9,7 @@ from helpers import COMMAND, PIXEL, specimen, tutorial_commands
 import frazil
 from frazil.data import Map
 from frazil.formats.mrc import write_map
+from frazil.jobs import gpus
 
 
 @pytest.fixture
@@ -53,3 +54,14 @@ def demo(tmp_path_factory):
     shutil.copytree(folder / "demo", folder / "killed")
     (folder / "printed.txt").write_bytes(subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT))
     return frazil.read_result(folder / "demo")
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    pytest.importorskip("cupy", reason="needs the gpu-checks group")
+    from stand_in_gpu import StandInGpu
+
+    gpu = StandInGpu()
+    monkeypatch.setattr(gpus, "visible_gpus", lambda: ["0"])
+    monkeypatch.setattr(gpus, "open_gpu", lambda name: gpu)
+    return gpu

@@ -6,9 +6,12 @@ from functools import partial
 import numpy as np
 import pytest
 from scipy import ndimage
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from frazil.data import Atoms
+from frazil.compute import device
+from frazil.compute.threads import using_threads
+from frazil.data import Atoms, InputError
 from frazil.data.scorer import Network, weight_shapes
 from frazil.jobs.segment import load_scorer
 from frazil.segmentation.autodiff import Value, gradients
@@ -17,6 +20,7 @@ from frazil.segmentation.fitting import Course, Exercise, first_weights, fit_net
 from frazil.segmentation.lattice import LINKS, SCENE_FEATURES, TAPS, Scene, lattice_on
 from frazil.segmentation.lessons import lesson_of, togetherness
 from frazil.segmentation.network import Rows, forward, inputs, predict
+from frazil.segmentation.rewiring import rewired
 from frazil.segmentation.sharing import ANSWER_COUNT, tracer_sharing
 from frazil.segmentation.tracer import spread_weights, traced
 from frazil.segmentation.tracer_training import TracingCourse, train_tracer
@@ -68,6 +72,24 @@ def test_the_four_lattices_hold_each_voxel_once_and_convolve_as_a_grid_does():
         expected = ndimage.correlate(grid, 1.0 * (near.sum(axis=0) <= 4), mode="constant")
         found = Value(values[:, None]).convolved(lattice.neighbours, Value(np.ones((15, 1)))).array
         np.testing.assert_allclose(found[:, 0], expected[tuple(places[lattice.points].T)], atol=1e-9)
+
+
+def test_stacked_scenes_keep_their_own_neighbours_and_textures():
+    rng, voxels = np.random.default_rng(0), np.argwhere(np.ones((9, 9, 9)))
+    scene = Scene.stacked([Scene.around(np.full((9, 9, 9), n), voxels, np.full(4, n), 9) for n in (1, 2, 3)])
+    for coset in range(4):
+        lattice = lattice_on(scene, coset, rng)
+        np.testing.assert_array_equal(lattice.features.T - 1, [lattice.points // len(voxels)] * SCENE_FEATURES)
+        places = scene.voxels[lattice.points].astype(float)
+        hubs = lattice.spokes.to_nodes(Value(places)).array[len(TAPS) // 2 :: len(TAPS)]
+        for points, neighbours, far in zip(
+            (places, hubs, hubs), (lattice.neighbours, *lattice.hub_neighbours), (1, 2, 4), strict=True
+        ):
+            rows = {tuple(point): row for row, point in enumerate(points)}
+            expected = [[rows.get(tuple(place), len(points)) for place in point + far * TAPS] for point in points]
+            np.testing.assert_array_equal(neighbours, expected)
+            row, tap = np.nonzero(neighbours < len(points))
+            np.testing.assert_array_equal(points[neighbours[row, tap], 0] // 17, points[row, 0] // 17)
 
 
 def test_each_hub_gathers_the_points_around_it_by_their_direction():
@@ -170,14 +192,55 @@ def test_the_contacts_that_chains_cross_join_each_subunit_and_no_two():
     assert len(set(held.argmax(axis=0))) == 3
 
 
-def test_the_tracer_learns_where_a_backbone_runs_in_a_map_that_it_has_not_seen():
-    rng = np.random.default_rng(0)
-    unseen, makers = (
-        tracing_lesson(simulated_map(hairpins(), 5.0, rng), 40, rng),
-        [partial(simulated_map, hairpins(), 5.0)],
-    )
-    tracer = train_tracer(makers, TracingCourse(16, 4, 16, 4, repeats=6, uses=150, rate=0.03, decay=0.05), rng)
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_the_tracer_learns_where_a_backbone_runs_in_a_map_that_it_has_not_seen(on_gpu, request):
+    rng, make = np.random.default_rng(0), partial(simulated_map, hairpins(), 5.0)
+    unseen = tracing_lesson(make(rng), 40, rng)
+    with device.using_gpu(request.getfixturevalue("stand_in") if on_gpu else None):
+        tracer = train_tracer([make], TracingCourse(16, 4, 16, 4, repeats=6, uses=150, rate=0.03, decay=0.05), rng)
     lattice = lattice_on(unseen.scene, 0, rng)
     log_odds = traced(spread_weights(tracer), inputs(tracer, lattice.features), lattice).array
     found, answers, matter = (array[:, :-1:ANSWER_COUNT] for array in (log_odds, *unseen.answers(lattice)))
     assert np.corrcoef(1 / (1 + np.exp(-found[matter > 0])), answers[matter > 0])[0, 1] > 0.7
+
+
+def test_a_gpu_whose_gradients_are_wrong_is_found_out(stand_in):
+    launch, make = stand_in.launch, partial(simulated_map, hairpins(), 9.0)
+    stand_in.launch = lambda function, arguments: (
+        function.__name__ == "_add_to_neighbours" or launch(function, arguments)
+    )
+    with device.using_gpu(stand_in), using_threads(1), pytest.raises(InputError, match="--device cpu"):
+        train_tracer([make], TracingCourse(16, 4, 16, 1, repeats=1, uses=1), np.random.default_rng(0))
+
+
+def test_the_tracer_does_not_depend_on_the_threads_or_on_the_processes_that_make_its_maps():
+    tracers, make = [], partial(simulated_map, hairpins(), 9.0)
+    for threads in (1, 3):
+        with using_threads(threads):
+            tracers.append(
+                train_tracer([make], TracingCourse(8, 4, 12, 2, repeats=20, uses=1), np.random.default_rng(0))
+            )
+    for name, weights in tracers[0].weights.items():
+        np.testing.assert_array_equal(tracers[1].weights[name], weights)
+
+
+def test_rewired_chains_are_unbroken_and_keep_their_symmetry():
+    atoms, rng = hairpins(), np.random.default_rng(0)
+    # Each chain goes on as a second hairpin, so that it is long enough to be cut.
+    copies = atoms.positions_angstroms.reshape(3, -1, 3)
+    outer = copies[:, ::-1] + 0.9 * (copies[:, -1:] - copies[:, -1:].mean(axis=0))
+    link = np.linspace(copies[:, -1], outer[:, 0], 40, axis=1)
+    positions = np.concatenate([copies, link, outer], axis=1)
+    atoms = Atoms(
+        positions.reshape(-1, 3), np.full(positions[..., 0].size, 6.0), np.arange(3).repeat(positions.shape[1])
+    )
+    group, counts, new_atoms = symmetry_of(atoms), set(), 0
+    for _ in range(20):
+        made, kept = rewired(atoms, group, rng)
+        steps = np.linalg.norm(np.diff(made.positions_angstroms, axis=0), axis=1)
+        assert kept.name == "C3" and steps[np.diff(made.chains) == 0].max() < 3
+        offsets = made.positions_angstroms[:, ::-1] - group.centre_angstroms
+        assert KDTree(offsets).query(offsets @ group.rotations)[0].max() < 1e-6
+        counts.add(subunit_of_atoms(made).max())
+        new_atoms += (KDTree(atoms.positions_angstroms).query(made.positions_angstroms)[0] > 3).sum()
+    assert counts >= {3, 6} and new_atoms > 0

@@ -23,15 +23,18 @@ _DEFAULT_SHARE_OF_MEMORY = 0.85
 log = logging.getLogger(__name__)
 
 
-class Resources(TypedDict, total=False):
+class Processors(TypedDict, total=False):
+    threads: Annotated[int | None, Parameter(help="For each process. By default, the cores that it may use.")]
+    device: Annotated[Literal["auto", "cpu", "cuda"] | None, Parameter(help="By default, a GPU if there is one.")]
+
+
+class Resources(Processors, total=False):
     """A job may resume with others."""
 
-    threads: Annotated[int | None, Parameter(help="For each process. By default, the cores that it may use.")]
     memory: Annotated[
         str | float | None,
         Parameter(help="For each process, such as 16G or 500M. By default, what the machine or its cgroup has free."),
     ]
-    device: Annotated[Literal["auto", "cpu", "cuda"] | None, Parameter(help="By default, a GPU if there is one.")]
     scratch: Annotated[
         Path | str | None,
         Parameter(help="A folder on a fast disk for what does not fit in memory. By default, the job's."),

@@ -14,7 +14,7 @@ from frazil.formats.collection import Entry, read_collection
 from frazil.formats.scorer import write_scorer
 from frazil.jobs.folder import running
 from frazil.jobs.options import FilePath, OnProgress, Out, Overwrite, Seed, refuse_unknown, require
-from frazil.jobs.resources import Resources
+from frazil.jobs.resources import Processors
 from frazil.jobs.results import Result
 from frazil.jobs.segment_inputs import checked_level, checked_truth, load_chains, load_density
 from frazil.report.segments import method_comparison
@@ -51,7 +51,7 @@ def train_segmenter(
     seed: Seed = 0,
     overwrite: Overwrite = False,
     progress: OnProgress = None,
-    **settings: Unpack[Resources],
+    **settings: Unpack[Processors],
 ) -> Result:
     """Train the scorer of `segment` on atomic models, or on maps with models.
 
@@ -75,11 +75,12 @@ def train_segmenter(
         limits = f"from 1 to {_MOST_MAPS_PER_MODEL}"
         require(1 <= maps_per_model <= _MOST_MAPS_PER_MODEL, "maps-per-model", maps_per_model, limits)
         require(0 < held_out < 1, "held-out", held_out, "between 0 and 1")
-        refuse_unknown(settings, Resources)
+        refuse_unknown(settings, Processors)
         splitting, simulating, learning, validating, refitting, tracing = job.rng.spawn(6)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         with stage("reading"):
-            makers, spares = _map_makers(taught, maps_per_model), _map_makers(unseen * refit, maps_per_model)
+            makers = _map_makers(taught, maps_per_model)
+            spares = _map_makers(unseen, maps_per_model) if refit else []
             tests = _map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)
         job.claim([SCORER], [path for entry in (*taught, *unseen) for path in (entry.model, entry.map)])
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
