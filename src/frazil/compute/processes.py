@@ -10,6 +10,8 @@ from joblib.externals.loky import ProcessPoolExecutor  # Python's own would run 
 from frazil.compute.threads import Item, Result, using_threads
 
 _ITEMS_AHEAD_PER_PROCESS = 8
+_MOST_IDLE_SECONDS = 300
+"""So that the workers end even if this process is killed."""
 _function: Callable[[Any], Any]
 
 
@@ -28,7 +30,7 @@ def streamed(function: Callable[[Item], Result], items: Iterable[Item], processe
     if not processes:
         yield from map(function, items)
         return
-    executor = ProcessPoolExecutor(processes, initializer=_adopt, initargs=(function,))
+    executor = ProcessPoolExecutor(processes, timeout=_MOST_IDLE_SECONDS, initializer=_adopt, initargs=(function,))
     coming: deque[Future[Result]] = deque()
     try:
         for item in items:

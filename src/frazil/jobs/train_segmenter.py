@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import TypeVar, Unpack
 
@@ -79,14 +80,17 @@ def train_segmenter(
         splitting, simulating, learning, validating, refitting, tracing = job.rng.spawn(6)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         with stage("reading"):
-            makers = _map_makers(taught, maps_per_model)
-            spares = _map_makers(unseen, maps_per_model) if refit else []
-            tests = _map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)
+            by_model = _map_makers(taught, maps_per_model)
+            spares = list(chain(*_map_makers(unseen, maps_per_model))) if refit else []
+            tests = list(chain(*_map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)))
+        makers = list(chain(*by_model))
+        # The tracer takes one small piece from a map, so a model's own map is used many times.
+        pieces = [maker for some in by_model for maker in islice(cycle(some), maps_per_model)]
         job.claim([SCORER], [path for entry in (*taught, *unseen) for path in (entry.model, entry.map)])
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
         remember = job.checkpoints.remember
         with stage("tracer"):
-            tracer = remember(lambda: train_tracer(makers, LARGE if large else SMALL, tracing))
+            tracer = remember(lambda: train_tracer(pieces, LARGE if large else SMALL, tracing))
         with stage("examples"):
             lessons = remember(
                 lambda: _on_each("examples", lambda known, _: lesson_of(known, tracer), makers + spares, simulating)
@@ -140,9 +144,9 @@ def _split(folder: Path, exclude: str, held_out: float, rng: np.random.Generator
     return [e for e in kept if e.cluster not in unseen], [e for e in kept if e.cluster in unseen]
 
 
-def _map_makers(entries: list[Entry], maps_per_model: int, varied: bool = True) -> list[MapMaker]:
+def _map_makers(entries: list[Entry], maps_per_model: int, varied: bool = True) -> list[list[MapMaker]]:
     """The files are checked now. The maps are made when they are needed, as together they could fill the memory."""
-    return [maker for entry in entries for maker in _makers_for(entry, maps_per_model, varied)]
+    return [_makers_for(entry, maps_per_model, varied) for entry in entries]
 
 
 def _makers_for(entry: Entry, count: int, varied: bool) -> list[MapMaker]:

@@ -23,7 +23,7 @@ from frazil.segmentation.sharing import Sharing, feature_moves, tracer_sharing
 from frazil.segmentation.tracer import traced
 from frazil.segmentation.tracing_lessons import TracingLesson, tracing_lesson
 
-_FIRST_LESSONS, _KEPT_LESSONS = 128, 1500
+_FIRST_LESSONS, _KEPT_LESSONS, _MOST_PROCESSES = 128, 1500, 15
 _GPU_TOLERANCE = 0.05
 
 
@@ -133,5 +133,5 @@ def lessons_from(
 
 def train_tracer(makers: Sequence[MapMaker], course: TracingCourse, rng: np.random.Generator) -> Network:
     simulating, learning = rng.spawn(2)
-    with lessons_from(makers, course, simulating, core_count() - 1) as lessons:
+    with lessons_from(makers, course, simulating, min(core_count() - 1, _MOST_PROCESSES)) as lessons:
         return taught(lessons, course.repeats * len(makers), course, learning)
