@@ -197,7 +197,7 @@ def test_the_tracer_learns_where_a_backbone_runs_in_a_map_that_it_has_not_seen(o
     rng, make = np.random.default_rng(0), partial(simulated_map, hairpins(), 5.0)
     unseen = tracing_lesson(make(rng), 40, rng)
     with device.using_gpu(request.getfixturevalue("stand_in") if on_gpu else None):
-        tracer = train_tracer([make], TracingCourse(16, 4, 16, 4, repeats=6, uses=150, rate=0.03, decay=0.05), rng)
+        tracer = train_tracer([make], rng, TracingCourse(16, 4, 16, 4, repeats=6, uses=150, rate=0.03, decay=0.05))
     lattice = lattice_on(unseen.scene, 0, rng)
     log_odds = traced(spread_weights(tracer), inputs(tracer, lattice.features), lattice).array
     found, answers, matter = (array[:, :-1:ANSWER_COUNT] for array in (log_odds, *unseen.answers(lattice)))
@@ -210,7 +210,7 @@ def test_a_gpu_whose_gradients_are_wrong_is_found_out(stand_in):
         function.__name__ == "_add_to_neighbours" or launch(function, arguments)
     )
     with device.using_gpu(stand_in), using_threads(1), pytest.raises(InputError, match="--device cpu"):
-        train_tracer([make], TracingCourse(16, 4, 16, 1, repeats=1, uses=1), np.random.default_rng(0))
+        train_tracer([make], np.random.default_rng(0), TracingCourse(16, 4, 16, 1, repeats=1, uses=1))
 
 
 def test_the_tracer_does_not_depend_on_the_threads_or_on_the_processes_that_make_its_maps():
@@ -218,7 +218,7 @@ def test_the_tracer_does_not_depend_on_the_threads_or_on_the_processes_that_make
     for threads in (1, 3):
         with using_threads(threads):
             tracers.append(
-                train_tracer([make], TracingCourse(8, 4, 12, 2, repeats=20, uses=1), np.random.default_rng(0))
+                train_tracer([make], np.random.default_rng(0), TracingCourse(8, 4, 12, 2, repeats=20, uses=1))
             )
     for name, weights in tracers[0].weights.items():
         np.testing.assert_array_equal(tracers[1].weights[name], weights)

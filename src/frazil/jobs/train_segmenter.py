@@ -29,7 +29,7 @@ from frazil.segmentation.examples import (
 )
 from frazil.segmentation.lessons import lesson_of
 from frazil.segmentation.rehearsal import rehearse
-from frazil.segmentation.tracer_training import LARGE, SMALL, train_tracer
+from frazil.segmentation.tracer_training import train_tracer
 from frazil.segmentation.training import each_with_rng, train
 from frazil.segmentation.truth import subunit_of_atoms
 from frazil.segmentation.validation import summarise, trial
@@ -47,7 +47,6 @@ def train_segmenter(
     maps_per_model: int = 24,
     held_out: float = 0.2,
     refit: bool = False,
-    large: bool = False,
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -69,8 +68,6 @@ def train_segmenter(
         The share of the clusters to keep for validation.
     refit
         After the validation, fit the networks again with the held-out clusters too.
-    large
-        Train a tracer as large as frazil's own. That takes minutes on a GPU, and days on a few cores.
     """
     with running("train-segmenter", locals()) as job:
         limits = f"from 1 to {_MOST_MAPS_PER_MODEL}"
@@ -90,7 +87,7 @@ def train_segmenter(
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
         remember = job.checkpoints.remember
         with stage("tracer"):
-            tracer = remember(lambda: train_tracer(pieces, LARGE if large else SMALL, tracing))
+            tracer = remember(lambda: train_tracer(pieces, tracing))
         with stage("examples"):
             lessons = remember(
                 lambda: _on_each("examples", lambda known, _: lesson_of(known, tracer), makers + spares, simulating)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from frazil.data import Atoms, Real
+from frazil.data import Atoms, Flags, Real
 from frazil.segmentation.symmetry import PlacedGroup
 from frazil.segmentation.truth import backbone, is_nucleic, subunit_of_atoms
 
@@ -20,7 +20,7 @@ _LINK_CHANCE, _LONGEST_GAP_ANGSTROMS, _PATHS_TRIED = 0.6, 24.0, 24
 _MOST_CLASHING_SHARE = 0.15
 
 
-def _part(atoms: Atoms, rows: slice | Real) -> Atoms:
+def _part(atoms: Atoms, rows: slice | Flags) -> Atoms:
     weights = atoms.weights[rows]
     return Atoms(atoms.positions_angstroms[rows], weights, np.zeros(len(weights), np.int64))
 

@@ -1,7 +1,7 @@
 """Teaching the tracer, on a stream of new maps."""
 
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -42,8 +42,7 @@ class TracingCourse:
     decay: float = 0.1
 
 
-SMALL = TracingCourse(width=96, rounds=10, side_voxels=28, lessons_per_step=4, repeats=2, uses=12)
-LARGE = TracingCourse(width=128, rounds=16, side_voxels=48, lessons_per_step=24, repeats=8, uses=10)
+_COURSE = TracingCourse(width=96, rounds=10, side_voxels=28, lessons_per_step=4, repeats=2, uses=12)
 
 
 def _scaling(lessons: Sequence[TracingLesson], rng: np.random.Generator) -> Network:
@@ -88,7 +87,7 @@ def _check_gpu(lesson: TracingLesson, network: Network, course: TracingCourse) -
         )
 
 
-def taught(lessons: Iterator[TracingLesson], count: int, course: TracingCourse, rng: np.random.Generator) -> Network:
+def _taught(lessons: Iterator[TracingLesson], count: int, course: TracingCourse, rng: np.random.Generator) -> Network:
     """The `count` lessons come in at an even pace, and each step draws among the latest."""
     first = list(islice(lessons, _FIRST_LESSONS))
     latest, arrived = deque((lesson.on_device() for lesson in first), _KEPT_LESSONS), len(first)
@@ -120,18 +119,14 @@ def taught(lessons: Iterator[TracingLesson], count: int, course: TracingCourse, 
     return replace(network, weights=stored | {"width": np.full((1, 1), course.width, np.float32)})
 
 
-def lessons_from(
-    makers: Sequence[MapMaker], course: TracingCourse, rng: np.random.Generator, processes: int
-) -> closing[Generator[TracingLesson]]:
+def train_tracer(makers: Sequence[MapMaker], rng: np.random.Generator, course: TracingCourse = _COURSE) -> Network:
     def lesson(drawn: tuple[int, np.random.Generator]) -> TracingLesson:
         row, rng = drawn
         return tracing_lesson(makers[row](rng), course.side_voxels, rng)
 
-    rows = (row for _ in range(course.repeats) for row in rng.permutation(len(makers)))
-    return closing(streamed(lesson, ((row, rng.spawn(1)[0]) for row in rows), processes))
-
-
-def train_tracer(makers: Sequence[MapMaker], course: TracingCourse, rng: np.random.Generator) -> Network:
     simulating, learning = rng.spawn(2)
-    with lessons_from(makers, course, simulating, min(core_count() - 1, _MOST_PROCESSES)) as lessons:
-        return taught(lessons, course.repeats * len(makers), course, learning)
+    draws = (
+        (row, simulating.spawn(1)[0]) for _ in range(course.repeats) for row in simulating.permutation(len(makers))
+    )
+    with closing(streamed(lesson, draws, min(core_count() - 1, _MOST_PROCESSES))) as lessons:
+        return _taught(lessons, course.repeats * len(makers), course, learning)
