@@ -23,6 +23,8 @@ from frazil.segmentation.network import Rows, forward, inputs, predict
 from frazil.segmentation.rewiring import rewired
 from frazil.segmentation.sharing import ANSWER_COUNT, tracer_sharing
 from frazil.segmentation.tracer import spread_weights, traced
+from frazil.jobs.checkpoints import Checkpoints
+from frazil.segmentation import tracer_training
 from frazil.segmentation.tracer_training import TracingCourse, train_tracer
 from frazil.segmentation.tracing_lessons import tracing_lesson
 from frazil.segmentation.truth import is_nucleic, subunit_of_atoms
@@ -222,6 +224,31 @@ def test_the_tracer_does_not_depend_on_the_threads_or_on_the_processes_that_make
             )
     for name, weights in tracers[0].weights.items():
         np.testing.assert_array_equal(tracers[1].weights[name], weights)
+
+
+@pytest.mark.parametrize("kept", [1, 3])
+def test_a_tracer_that_was_stopped_goes_on_to_the_same_weights_without_its_old_maps(kept, monkeypatch, tmp_path):
+    monkeypatch.setattr(tracer_training, "_FIRST_LESSONS", 2)
+    monkeypatch.setattr(tracer_training, "_KEPT_LESSONS", 4)
+    atoms, made, course = hairpins(), [], TracingCourse(8, 4, 12, 2, repeats=20, uses=2, steps_per_term=5)
+
+    def make(rng):
+        made.append(rng)
+        return simulated_map(atoms, 9.0, rng)
+
+    def trained():
+        made.clear()
+        with using_threads(1):
+            rng = np.random.default_rng(0)
+            return train_tracer([make], rng.spawn(1)[0], course, Checkpoints(tmp_path, rng).remember)
+
+    whole = trained()
+    assert len(made) == 20
+    for path in sorted(tmp_path.iterdir())[kept:]:
+        path.unlink()
+    for name, weights in trained().weights.items():
+        np.testing.assert_array_equal(weights, whole.weights[name])
+    assert len(made) == {1: 20, 3: 13}[kept]
 
 
 def test_rewired_chains_are_unbroken_and_keep_their_symmetry():

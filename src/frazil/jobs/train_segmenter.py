@@ -87,7 +87,7 @@ def train_segmenter(
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
         remember = job.checkpoints.remember
         with stage("tracer"):
-            tracer = remember(lambda: train_tracer(pieces, tracing))
+            tracer = train_tracer(pieces, tracing, remember=remember)
         with stage("examples"):
             lessons = remember(
                 lambda: _on_each("examples", lambda known, _: lesson_of(known, tracer), makers + spares, simulating)

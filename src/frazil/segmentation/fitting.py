@@ -61,10 +61,15 @@ def first_weights(shapes: dict[str, tuple[int, int]], rng: np.random.Generator) 
     return weights
 
 
+def rates_over(steps: int, highest: float) -> dict[int, float]:
+    """The learning rate of each step: it rises quickly, and falls to nothing over the last two thirds."""
+    return {step: highest * min((step + 1) / _WARM_STEPS, 1, 1.5 * (1 - step / steps)) for step in range(steps)}
+
+
 def descended(
-    weights: dict[str, Value], slopes_at: Callable[[int], dict[str, Real]], steps: int, rate: float, decay: float
+    label: str, weights: dict[str, Value], slopes_at: Callable[[int], dict[str, Real]], rates: dict[int, float], decay: float
 ) -> dict[str, Real]:
-    """`weights` change in place, and `slopes_at` is given the number of the step.
+    """`weights` change in place, with a step for each of the `rates`.
 
     Matrices of one shape move as one stack, which spares a GPU many small calls.
     """
@@ -83,10 +88,9 @@ def descended(
         stacks[shape] *= 1 - rate * decay
         stacks[shape] -= rate * 0.2 * max(shape) ** 0.5 * _orthogonalised(slope + _MOMENTUM * velocities[shape])
 
-    with task("Fitting", steps) as advance:
-        for step in range(steps):
-            share = min((step + 1) / _WARM_STEPS, 1, 1.5 * (1 - step / steps))
-            parallel_map(partial(move, rate * share, slopes_at(step)), names)
+    with task(label, len(rates)) as advance:
+        for step, rate in rates.items():
+            parallel_map(partial(move, rate, slopes_at(step)), names)
             advance(1)
     return {name: value.array for name, value in weights.items()}
 
@@ -121,7 +125,7 @@ def fit_network(
     def slopes_at(step: int) -> dict[str, Real]:
         return _slopes(weights, [exercises[row] for row in order[step * size : (step + 1) * size]])
 
-    return replace(network, weights=descended(weights, slopes_at, steps, _RATE, course.decay))
+    return replace(network, weights=descended("Fitting", weights, slopes_at, rates_over(steps, _RATE), course.decay))
 
 
 def fit_rows(exercises: Sequence[Exercise], course: Course, rng: np.random.Generator) -> Network:

@@ -2,25 +2,27 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import islice
+from functools import partial, reduce
+from itertools import batched, islice
+from operator import call
 
 import numpy as np
 
 from frazil.compute import device
 from frazil.compute.processes import streamed
+from frazil.compute.progress import Remember
 from frazil.compute.threads import core_count, parallel_map
 from frazil.data import InputError, Real
 from frazil.data.scorer import Network
 from frazil.segmentation.autodiff import Value, gradients
 from frazil.segmentation.examples import MapMaker
-from frazil.segmentation.fitting import descended, first_weights
+from frazil.segmentation.fitting import descended, first_weights, rates_over
 from frazil.segmentation.lattice import lattice_on
 from frazil.segmentation.network import inputs, scaled_to
 from frazil.segmentation.sharing import Sharing, feature_moves, tracer_sharing
-from frazil.segmentation.tracer import traced
+from frazil.segmentation.tracer import spread_weights, traced
 from frazil.segmentation.tracing_lessons import TracingLesson, tracing_lesson
 
 _FIRST_LESSONS, _KEPT_LESSONS, _MOST_PROCESSES = 128, 1500, 15
@@ -40,9 +42,15 @@ class TracingCourse:
     uses: float
     rate: float = 0.008
     decay: float = 0.1
+    steps_per_term: int = 1000
 
 
 _COURSE = TracingCourse(width=96, rounds=10, side_voxels=28, lessons_per_step=4, repeats=2, uses=12)
+
+
+def _lesson(makers: Sequence[MapMaker], course: TracingCourse, drawn: tuple[int, np.random.Generator]) -> TracingLesson:
+    row, rng = drawn
+    return tracing_lesson(makers[row](rng), course.side_voxels, rng)
 
 
 def _scaling(lessons: Sequence[TracingLesson], rng: np.random.Generator) -> Network:
@@ -60,26 +68,26 @@ def _slopes(
     return gradients(log_odds, (0.5 + 0.5 * np.tanh(0.5 * log_odds.array) - answers) * matter, weights)
 
 
-def _untaught(
-    scaling: Network, course: TracingCourse, rng: np.random.Generator
-) -> tuple[dict[str, Value], Network, dict[str, Sharing]]:
-    """The first weights, the scaling and the sharing, on the device."""
-    sharing = {
-        name: Sharing(device.put(shared.sources), device.put(shared.sharers))
-        for name, shared in tracer_sharing(course.width, course.rounds).items()
-    }
+def _untaught(lessons: Sequence[TracingLesson], course: TracingCourse, rng: np.random.Generator) -> Network:
+    sharing = tracer_sharing(course.width, course.rounds)
     weights = first_weights({name: shared.sources.shape for name, shared in sharing.items()}, rng)
-    for name, shared in sharing.items():
-        weights[name].array = shared.spread(device.put(weights[name].array).take(shared.sharers[0]))
-    return weights, Network(device.put(scaling.centres), device.put(scaling.scales), {}), sharing
+    stored = {name: weights[name].array.take(shared.sharers[:1]) for name, shared in sharing.items()}
+    return replace(_scaling(lessons, rng), weights=stored | {"width": np.full((1, 1), course.width, np.float32)})
 
 
-def _check_gpu(lesson: TracingLesson, network: Network, course: TracingCourse) -> None:
+def _on_device(tracer: Network) -> tuple[dict[str, Value], Network]:
+    """Its weights, ready to learn, and its scaling."""
+    weights = spread_weights(tracer)
+    for value in weights.values():
+        value.array, value.learned = device.put(value.array), True
+    return weights, Network(device.put(tracer.centres), device.put(tracer.scales), {})
+
+
+def _check_gpu(tracer: Network, lesson: TracingLesson) -> None:
     found = []
     for gpu in (None, device.gpu):
         with device.using_gpu(gpu), device.learning():
-            weights, scaling, _ = _untaught(network, course, rng := np.random.default_rng(0))
-            slopes = _slopes(weights, scaling, lesson.on_device(), rng)
+            slopes = _slopes(*_on_device(tracer), lesson.on_device(), np.random.default_rng(0))
             found.append(np.concatenate([device.to_host(slope).ravel() for slope in slopes.values()]))
     if not (error := np.linalg.norm(found[1] - found[0]) / np.linalg.norm(found[0])) < _GPU_TOLERANCE:
         raise InputError(
@@ -87,46 +95,72 @@ def _check_gpu(lesson: TracingLesson, network: Network, course: TracingCourse) -
         )
 
 
-def _taught(lessons: Iterator[TracingLesson], count: int, course: TracingCourse, rng: np.random.Generator) -> Network:
-    """The `count` lessons come in at an even pace, and each step draws among the latest."""
-    first = list(islice(lessons, _FIRST_LESSONS))
-    latest, arrived = deque((lesson.on_device() for lesson in first), _KEPT_LESSONS), len(first)
-    network, steps = _scaling(first, rng), int(count * course.uses / course.lessons_per_step)
-    if device.gpu:
-        _check_gpu(first[0], network, course)
-    weights, scaling, sharing = _untaught(network, course, rng)
-    parts = 1 if device.gpu else course.lessons_per_step
+class _Pupil:
+    """Lessons come in at an even pace, and each step draws among the latest. Only those are made again on resuming."""
 
-    def slopes_on_a_part(rng: np.random.Generator) -> dict[str, Real]:
-        worths = np.array([lesson.worth for lesson in latest])
-        drawn = rng.choice(len(latest), course.lessons_per_step // parts, p=worths / worths.sum())
-        return _slopes(weights, scaling, TracingLesson.stacked([latest[row] for row in drawn]), rng)
+    def __init__(
+        self, makers: Sequence[MapMaker], course: TracingCourse, rng: np.random.Generator, stack: ExitStack
+    ) -> None:
+        rows = np.concatenate([rng.permutation(len(makers)) for _ in range(course.repeats)])
+        self.steps = int(len(rows) * course.uses / course.lessons_per_step)
+        self._makers, self._course, self._stack = makers, course, stack
+        self._draws = list(zip(rows, rng.spawn(len(rows)), strict=True))
+        self._latest: deque[TracingLesson] = deque(maxlen=_KEPT_LESSONS)
+        self._coming: Iterator[TracingLesson] | None = None
+        self._arrived = 0
 
-    def slopes(step: int) -> dict[str, Real]:
-        nonlocal arrived
-        due = len(first) + int((count - len(first)) * (step + 1) // steps)
-        latest.extend(lesson.on_device() for lesson in islice(lessons, due - arrived))
-        arrived, found = due, parallel_map(slopes_on_a_part, rng.spawn(parts))
+    def _lessons_after(self, steps: int) -> Sequence[TracingLesson]:
+        first = min(_FIRST_LESSONS, len(self._draws))
+        due = first + (len(self._draws) - first) * steps // self.steps
+        if self._coming is None:
+            self._arrived = max(due - _KEPT_LESSONS, 0)
+            make, processes = partial(_lesson, self._makers, self._course), min(core_count() - 1, _MOST_PROCESSES)
+            self._coming = self._stack.enter_context(closing(streamed(make, self._draws[self._arrived :], processes)))
+        self._latest.extend(islice(self._coming, due - self._arrived))
+        self._arrived = due
+        return self._latest
 
-        def pooled(name: str) -> Real:
-            return sharing[name].spread(sharing[name].stored(reduce(np.add, (part[name] for part in found))))
+    def untaught(self, rng: np.random.Generator) -> Network:
+        return _untaught(self._lessons_after(0), self._course, rng)
 
-        return dict(zip(weights, parallel_map(pooled, weights), strict=True))
+    def taught(self, tracer: Network, label: str, rates: dict[int, float], rng: np.random.Generator) -> Network:
+        if device.gpu:
+            _check_gpu(tracer, self._lessons_after(min(rates))[-1])
+        course, (weights, scaling) = self._course, _on_device(tracer)
+        parts = 1 if device.gpu else course.lessons_per_step
+        sharing = {
+            name: Sharing(device.put(shared.sources), device.put(shared.sharers))
+            for name, shared in tracer_sharing(course.width, course.rounds).items()
+        }
 
-    with device.learning():
-        learned = descended(weights, slopes, steps, course.rate, course.decay)
-    stored = {name: device.to_host(shared.stored(learned[name])) for name, shared in sharing.items()}
-    return replace(network, weights=stored | {"width": np.full((1, 1), course.width, np.float32)})
+        def slopes_on_a_part(lessons: Sequence[TracingLesson], rng: np.random.Generator) -> dict[str, Real]:
+            worths = np.array([lesson.worth for lesson in lessons])
+            drawn = rng.choice(len(lessons), course.lessons_per_step // parts, p=worths / worths.sum())
+            return _slopes(weights, scaling, TracingLesson.stacked([lessons[row] for row in drawn]).on_device(), rng)
+
+        def slopes(step: int) -> dict[str, Real]:
+            found = parallel_map(partial(slopes_on_a_part, self._lessons_after(step + 1)), rng.spawn(parts))
+
+            def pooled(name: str) -> Real:
+                return sharing[name].spread(sharing[name].stored(reduce(np.add, (part[name] for part in found))))
+
+            return dict(zip(weights, parallel_map(pooled, weights), strict=True))
+
+        with device.learning():
+            learned = descended(label, weights, slopes, rates, course.decay)
+        stored = {name: device.to_host(shared.stored(learned[name])) for name, shared in sharing.items()}
+        return replace(tracer, weights=tracer.weights | stored)
 
 
-def train_tracer(makers: Sequence[MapMaker], rng: np.random.Generator, course: TracingCourse = _COURSE) -> Network:
-    def lesson(drawn: tuple[int, np.random.Generator]) -> TracingLesson:
-        row, rng = drawn
-        return tracing_lesson(makers[row](rng), course.side_voxels, rng)
-
-    simulating, learning = rng.spawn(2)
-    draws = (
-        (row, simulating.spawn(1)[0]) for _ in range(course.repeats) for row in simulating.permutation(len(makers))
-    )
-    with closing(streamed(lesson, draws, min(core_count() - 1, _MOST_PROCESSES))) as lessons:
-        return _taught(lessons, course.repeats * len(makers), course, learning)
+def train_tracer(
+    makers: Sequence[MapMaker], rng: np.random.Generator, course: TracingCourse = _COURSE, remember: Remember = call
+) -> Network:
+    """In terms, so that a job that is stopped loses only minutes."""
+    with ExitStack() as stack:
+        pupil = _Pupil(makers, course, rng, stack)
+        tracer = remember(partial(pupil.untaught, *rng.spawn(1)))
+        terms = list(batched(rates_over(pupil.steps, course.rate).items(), course.steps_per_term, strict=False))
+        for number, rates in enumerate(terms, 1):
+            label = f"Tracer, part {number} of {len(terms)}"
+            tracer = remember(partial(pupil.taught, tracer, label, dict(rates), *rng.spawn(1)))
+        return tracer
