@@ -13,7 +13,9 @@ from frazil.compute import device
 from frazil.compute.threads import using_threads
 from frazil.data import Atoms, InputError
 from frazil.data.scorer import Network, weight_shapes
+from frazil.jobs.checkpoints import Checkpoints
 from frazil.jobs.segment import load_scorer
+from frazil.segmentation import tracer_training
 from frazil.segmentation.autodiff import Value, gradients
 from frazil.segmentation.examples import simulated_map, symmetry_of, varied_map
 from frazil.segmentation.fitting import Course, Exercise, first_weights, fit_network, fit_rows
@@ -23,8 +25,6 @@ from frazil.segmentation.network import Rows, forward, inputs, predict
 from frazil.segmentation.rewiring import rewired
 from frazil.segmentation.sharing import ANSWER_COUNT, tracer_sharing
 from frazil.segmentation.tracer import spread_weights, traced
-from frazil.jobs.checkpoints import Checkpoints
-from frazil.segmentation import tracer_training
 from frazil.segmentation.tracer_training import TracingCourse, train_tracer
 from frazil.segmentation.tracing_lessons import tracing_lesson
 from frazil.segmentation.truth import is_nucleic, subunit_of_atoms

@@ -55,7 +55,7 @@ class ContrastPrior:
         contrast = np.maximum(1 + self.variance * score / self.mean, _LEAST_CONTRAST)
         return contrast, belonging, terms @ belonging
 
-    def learned(self, sums: Real, count: int) -> "ContrastPrior":
+    def learned(self, sums: Real, count: int) -> ContrastPrior:
         """A step of Fisher scoring for the mean and the variance, and one of EM for the share."""
         members, score, information, squared_score, mixed, squared_information = sums
         if information <= 0:

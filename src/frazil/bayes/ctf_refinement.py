@@ -35,7 +35,7 @@ class CtfEvidence:
     phases: Real
 
     @classmethod
-    def none_yet(cls, spectra: Spectra, last_shell: int) -> "CtfEvidence":
+    def none_yet(cls, spectra: Spectra, last_shell: int) -> CtfEvidence:
         return cls(
             np.zeros((2, len(spectra))), np.zeros((len(spectra.instruments), 2, len(spectra.plane.up_to(last_shell))))
         )

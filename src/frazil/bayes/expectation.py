@@ -54,7 +54,7 @@ class Statistics:
     contrast: Real
 
     @classmethod
-    def empty(cls, problem: Problem, model: Model, step: Step) -> "Statistics":
+    def empty(cls, problem: Problem, model: Model, step: Step) -> Statistics:
         (halves, classes), shells = model.maps.shape[:2], model.last_shell + 1
         sums = Backprojection(problem.grid_for(step, model.flat), step.last_shell, halves, classes)
         seen, cross, power = np.zeros((3, len(model.scales), shells))

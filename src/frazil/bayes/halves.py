@@ -10,6 +10,6 @@ Result = TypeVar("Result")
 LARGEST_SIDE_BY_SIDE = 256
 
 
-def for_both(work: Callable[[int], Result], size: int) -> list[Result]:
+def for_both[Result](work: Callable[[int], Result], size: int) -> list[Result]:
     """Large maps take turns, and share out their FFTs and kernels instead. That needs half the temporary memory."""
     return parallel_map(work, range(2)) if size <= LARGEST_SIDE_BY_SIDE else [work(0), work(1)]

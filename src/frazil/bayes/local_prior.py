@@ -105,6 +105,8 @@ def with_local_prior(
     strengths = _strengths(proposals[0][1] + proposals[1][1], weights[: len(curve)]) * ~shared
 
     def improve(half: int) -> Real:
-        return maps[half] + fourier.inverse(reduce(np.add, map(fourier.filtered, proposals[half][0], strengths)))
+        return maps[half] + fourier.inverse(
+            reduce(np.add, map(fourier.filtered, proposals[half][0], strengths, strict=False))
+        )
 
     return for_both(improve, len(sphere))

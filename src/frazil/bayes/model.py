@@ -61,7 +61,7 @@ class Problem:
     def oversampling(self) -> float:
         return oversampling_for(self.diameter_boxes)
 
-    def grid_for(self, step: "Step", flat: bool) -> Grid:
+    def grid_for(self, step: Step, flat: bool) -> Grid:
         oversampling = oversampling_for(self.diameter_boxes, unmasked=step.final and self.gold_standard)
         return Grid.of(self.grid_size(step.last_shell), oversampling, flat)
 
@@ -106,7 +106,7 @@ class Model:
     contrast: ContrastPrior = field(default_factory=ContrastPrior)
     corrections: Corrections | None = None
 
-    def of_classes(self, classes: Index) -> "Model":
+    def of_classes(self, classes: Index) -> Model:
         shares = self.class_shares[classes] + 1e-12
         return replace(
             self,

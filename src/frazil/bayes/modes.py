@@ -85,7 +85,7 @@ class Modes:
     laplace: np.ndarray
 
     @classmethod
-    def start(cls, poses: PoseArray, log_priors: Real, own_shares: Real) -> "Modes":
+    def start(cls, poses: PoseArray, log_priors: Real, own_shares: Real) -> Modes:
         laplace = np.zeros(len(poses), LAPLACE)
         laplace["log_prior"], laplace["own_share"] = log_priors, own_shares
         return cls(poses.copy(), laplace)
@@ -98,7 +98,7 @@ class Modes:
         """Each image's marginal likelihood, over that of pure noise."""
         return np.logaddexp.reduceat(self.laplace["log_mass"], self.firsts)
 
-    def thinned(self, most: int, symmetry: Symmetry, dice: Dice, level: int, moved: Index | None = None) -> "Modes":
+    def thinned(self, most: int, symmetry: Symmetry, dice: Dice, level: int, moved: Index | None = None) -> Modes:
         """Merge the candidates that have met, drop the hopeless, and keep `most` of the rest for each image.
 
         Keeping the heaviest would turn a flat posterior into a peaked one, and the reference would come back out of

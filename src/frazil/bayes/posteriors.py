@@ -29,21 +29,21 @@ class Posteriors:
     outlier_probability: Real
 
     @classmethod
-    def unknown(cls, count: int) -> "Posteriors":
+    def unknown(cls, count: int) -> Posteriors:
         posteriors = cls(np.zeros((count, MAX_MODES), POSE), *np.zeros((6, count)))
         posteriors.contrast[:] = 1
         return posteriors
 
     @classmethod
-    def at(cls, poses: Poses, box_angstroms: float) -> "Posteriors":
+    def at(cls, poses: Poses, box_angstroms: float) -> Posteriors:
         posteriors = cls.unknown(len(poses.rotations))
         posteriors.modes[:, 0] = pose_array(poses.rotations, poses.origins_angstroms / box_angstroms)
         return posteriors
 
-    def take(self, rows: Index) -> "Posteriors":
+    def take(self, rows: Index) -> Posteriors:
         return Posteriors(*(column[rows] for column in vars(self).values()))
 
-    def put(self, rows: Index, some: "Posteriors") -> None:
+    def put(self, rows: Index, some: Posteriors) -> None:
         for name, column in vars(self).items():
             column[rows] = getattr(some, name)
 

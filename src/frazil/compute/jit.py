@@ -41,7 +41,7 @@ def _source_files(function: Callable[..., Any]) -> set[str]:
     return {function.__code__.co_filename}.union(*map(_source_files, callees(function).values()))
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A loop that Python calls: cached on disk, and free of the GIL so that threads run it side by side."""
     # Numba's cache notices changes in the kernel's own file only. The name carries those of what it inlines.
     sources = b"".join(Path(file).read_bytes() for file in sorted(_source_files(function) | _PRIMITIVES))
@@ -49,7 +49,7 @@ def kernel(function: Function) -> Function:
     return numba.njit(function, cache=True, nogil=True, **_FLAGS)
 
 
-def portable(function: Function) -> Function:
+def portable[Function: Callable[..., Any]](function: Function) -> Function:
     """A `kernel` that runs on the GPU if any of its arrays is there. Those that it writes to must then all be."""
     on_cpu = PORTABLE_KERNELS[function] = kernel(function)
 
@@ -63,7 +63,7 @@ def portable(function: Function) -> Function:
     return cast(Function, run)
 
 
-def per_sample(function: Function) -> Function:
+def per_sample[Function: Callable[..., Any]](function: Function) -> Function:
     """Arithmetic on one sample, inlined into the kernels. It knows nothing of the loop around it."""
     return numba.njit(function, forceinline=True, **_FLAGS)
 

@@ -14,7 +14,7 @@ def launched_count() -> int:
     return next((int(os.environ[name]) for name in names if name in os.environ), 1)
 
 
-def led_by_first_rank(job: Callable[[], Result], request: object) -> Result:
+def led_by_first_rank[Result](job: Callable[[], Result], request: object) -> Result:
     """Every rank calls this with the same `request`. The first runs the job, and all get its result or its error."""
     if launched_count() == 1:
         return job()
@@ -23,7 +23,7 @@ def led_by_first_rank(job: Callable[[], Result], request: object) -> Result:
     return lead_or_follow(job, request)
 
 
-def for_all_ranks(job: Callable[..., Result]) -> Callable[..., Result]:
+def for_all_ranks[Result](job: Callable[..., Result]) -> Callable[..., Result]:
     """A job's function, as a script under mpirun calls it: on every rank, with the same arguments."""
 
     @wraps(job)

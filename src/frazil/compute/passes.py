@@ -17,7 +17,7 @@ def _cut(items: Sequence[Any], length: int) -> list[list[Any]]:
     return [list(items[start : start + length]) for start in range(0, len(items), length)]
 
 
-def visit(
+def visit[Pending, Result](
     label: str,
     batches: Sequence[Any],
     start_reading: Callable[[Any], Pending],

@@ -106,7 +106,7 @@ def _agree(session: _Session, failure: BaseException | None = None) -> None:
             raise session.agreed_error
 
 
-def gathered(value: Result) -> list[Result]:
+def gathered[Result](value: Result) -> list[Result]:
     """Within `on_every_rank`: all ranks' values on the first, and nothing on the others."""
     if not _session:
         return [value]
@@ -114,7 +114,7 @@ def gathered(value: Result) -> list[Result]:
     return _session.world.gather(value) or []
 
 
-def exchanged(value: Result) -> list[Result]:
+def exchanged[Result](value: Result) -> list[Result]:
     """Within `on_every_rank`: all ranks' values on every rank."""
     if not _session:
         return [value]
@@ -173,7 +173,7 @@ def _send_order(session: _Session, last: bool, content: Any, shares: list[Any]) 
     session.sent_bytes += len(message) + len(parts[-1])
 
 
-def _call(function: Callable[..., Result], arguments: tuple[Any, ...], share: dict[int, Any]) -> Result:
+def _call[Result](function: Callable[..., Result], arguments: tuple[Any, ...], share: dict[int, Any]) -> Result:
     return function(*(share.get(place, value) for place, value in enumerate(arguments)))
 
 
@@ -182,7 +182,7 @@ def _call_as_sent(message: bytes, share: bytes) -> None:
     _call(order.__wrapped__, arguments, pickle.loads(share))
 
 
-def _obey(session: _Session, work: Callable[[], Result]) -> Result:
+def _obey[Result](session: _Session, work: Callable[[], Result]) -> Result:
     session.orders += 1
     try:
         result = work()
@@ -194,7 +194,7 @@ def _obey(session: _Session, work: Callable[[], Result]) -> Result:
     return result
 
 
-def on_every_rank(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def on_every_rank[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """The first rank calls it, with positional arguments. All run it, and the first one's result is returned."""
 
     @wraps(function)
@@ -247,7 +247,7 @@ def _dying_on_interrupt() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def lead_or_follow(job: Callable[[], Result], request: object) -> Result:
+def lead_or_follow[Result](job: Callable[[], Result], request: object) -> Result:
     global _session
     if _session:
         return job()

@@ -49,14 +49,14 @@ def _pool(process: int, name: str, size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, name)
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def parallel_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     items = list(items)
     if len(items) == 1 or free_cores() == 1:
         return [function(item) for item in items]
     return list(_pool(os.getpid(), _WORKER_NAME, core_count()).map(function, items))
 
 
-def in_background(read: Callable[[], Result]) -> Callable[[], Result]:
+def in_background[Result](read: Callable[[], Result]) -> Callable[[], Result]:
     """Start something that mostly waits for a disk. What is returned waits for its result."""
     return _pool(os.getpid(), "frazil-reader", 2 + core_count() // 4).submit(read).result
 

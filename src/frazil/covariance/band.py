@@ -96,7 +96,7 @@ class Band:
         seen = self._as_seen(volumes)
         return (seen - seen @ self._nuisance_axes @ self._nuisance_axes.T).astype(float)
 
-    def with_noise_less(self, basis: Basis) -> "Band":
+    def with_noise_less(self, basis: Basis) -> Band:
         """The noise was measured on all that the mean leaves. Strong variation in it would hide weak variation."""
         data, mean = self.data, self.mean
         power = np.bincount(self._shells, basis.variances @ self._beside_nuisances(self.resized(basis.volumes)) ** 2)

@@ -26,7 +26,7 @@ class Measurements:
     positions: Real
     errors: Real
 
-    def transformed(self, matrix: Real, origin: Real) -> "Measurements":
+    def transformed(self, matrix: Real, origin: Real) -> Measurements:
         return Measurements((self.positions - origin) @ matrix.T, matrix @ self.errors @ matrix.T)
 
     def spread(self) -> tuple[Real, Real]:

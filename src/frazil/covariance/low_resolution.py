@@ -60,7 +60,7 @@ class HarmonicBasis:
         self.in_volume = _spans([matrices.shape[2] for matrices in self.projections])
 
     @classmethod
-    def for_particle(cls, plane: Plane, diameter_boxes: float) -> "HarmonicBasis":
+    def for_particle(cls, plane: Plane, diameter_boxes: float) -> HarmonicBasis:
         """On shell s a particle has degrees up to π s times its diameter, and little power in the last fifth."""
         shells: list[int] = []
         tops: list[int] = []

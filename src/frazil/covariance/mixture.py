@@ -49,7 +49,7 @@ class Mixture:
         totals = odds.sum(axis=0)
         return odds / totals, precisions, pulls, float((peaks + np.log(totals)).sum())
 
-    def improved(self, points: Real, errors: Real, steps: int) -> tuple["Mixture", float]:
+    def improved(self, points: Real, errors: Real, steps: int) -> tuple[Mixture, float]:
         """EM, with a scoring step for the covariances: EM's own crawls where the states are tight."""
         mixture, last, (count, axes) = self, -np.inf, self.centres.shape
         for _ in range(steps):
@@ -137,7 +137,7 @@ class States:
     probabilities: Real
 
     @classmethod
-    def single(cls, copies: int, components: int) -> "States":
+    def single(cls, copies: int, components: int) -> States:
         return cls(np.ones(1), np.zeros((1, components)), np.zeros(copies, int), np.ones(copies))
 
 

@@ -57,7 +57,7 @@ class Moments:
         zeroing = (sparse.eye_array(size * size) - averaging) * (self._counts.sum() * np.kron(sizes, sizes))
         self._transform = _paired(averaging @ (averaging @ _paired(self._transform)).T + zeroing)
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         total = Moments(self.prior)
         for both, first, second in zip(total.arrays, self.arrays, other.arrays, strict=True):
             both[:] = first + second

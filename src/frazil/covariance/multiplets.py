@@ -47,12 +47,12 @@ class Multiplets:
     matrices: Real
 
     @classmethod
-    def of_kinds(cls, group: str, kinds: list[int]) -> "Multiplets":
+    def of_kinds(cls, group: str, kinds: list[int]) -> Multiplets:
         blocks = [irreducible_matrices(group)[kind] for kind in kinds]
         return cls(group, np.repeat(kinds, np.take(kind_sizes(group), kinds)), linalg.block_diag(*blocks))
 
     @classmethod
-    def of_every_kind(cls, group: str, count: int) -> "Multiplets":
+    def of_every_kind(cls, group: str, count: int) -> Multiplets:
         """One of each kind, and then more in turn as long as there are at most `count` volumes."""
         sizes = kind_sizes(group)
         kinds = list(range(len(sizes)))
@@ -64,7 +64,7 @@ class Multiplets:
     def __len__(self) -> int:
         return len(self.kinds)
 
-    def __add__(self, other: "Multiplets") -> "Multiplets":
+    def __add__(self, other: Multiplets) -> Multiplets:
         kinds = np.append(self.kinds, other.kinds)
         return Multiplets(self.group, kinds, linalg.block_diag(self.matrices, other.matrices))
 
@@ -76,7 +76,7 @@ class Multiplets:
             edges.append(edges[-1] + sizes[self.kinds[edges[-1]]])
         return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
-    def along(self, axes: Real) -> "Multiplets":
+    def along(self, axes: Real) -> Multiplets:
         """Those of new volumes, each mixed by a column of `axes`: eigenvectors of a matrix that is `averaged`."""
         return Multiplets(self.group, self.kinds[np.abs(axes).argmax(axis=0)], axes.T @ self.matrices @ axes)
 
@@ -93,7 +93,7 @@ class Basis:
     variances: Real
     multiplets: Multiplets
 
-    def leading(self, count: int) -> "Basis":
+    def leading(self, count: int) -> Basis:
         """The first `count` volumes, and the rest of the last one's multiplet."""
         stop = next(span.stop for span in self.multiplets.spans if span.stop >= count)
         multiplets = self.multiplets.along(np.eye(len(self.multiplets), stop))

@@ -17,7 +17,7 @@ class ImageSource(Protocol):
     def read(self, rows: Index) -> Real:
         """The images of these particles, which must be of one size, as float32 (rows, y, x)."""
 
-    def take(self, rows: Index) -> "ImageSource": ...
+    def take(self, rows: Index) -> ImageSource: ...
 
     def names_seen_from(self, metadata: Path) -> list[str]:
         """A name for each image that leads to it from a metadata file at this place."""
@@ -44,7 +44,7 @@ class ArrayImages:
     def read(self, rows: Index) -> Real:
         return self.array[self.sections[rows]].astype(np.float32, copy=False)
 
-    def take(self, rows: Index) -> "ArrayImages":
+    def take(self, rows: Index) -> ArrayImages:
         return ArrayImages(self.array, self.sections[rows])
 
     def names_seen_from(self, metadata: Path) -> list[str]:

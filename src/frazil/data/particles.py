@@ -54,7 +54,7 @@ class Poses:
 PerParticle = TypeVar("PerParticle", Ctf, Poses)
 
 
-def _take(values: PerParticle | None, rows: Index) -> PerParticle | None:
+def _take[PerParticle: (Ctf, Poses)](values: PerParticle | None, rows: Index) -> PerParticle | None:
     return values and replace(values, **{name: column[rows] for name, column in vars(values).items()})
 
 
@@ -87,7 +87,7 @@ class Particles:
         posed = "with" if self.poses else "without"
         return f"<Particles: {len(self)} of box {self.box} at {self.pixel_angstroms:.4g} Å per pixel, {posed} poses>"
 
-    def take(self, rows: Index) -> "Particles":
+    def take(self, rows: Index) -> Particles:
         """By their numbers, or by a flag for each."""
         return replace(
             self,

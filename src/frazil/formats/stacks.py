@@ -77,7 +77,7 @@ class Stacks:
             images[members] = self.headers[file].sections()[self.sections[rows[members]]]
         return images
 
-    def take(self, rows: Index) -> "Stacks":
+    def take(self, rows: Index) -> Stacks:
         return replace(self, image_names=self.image_names[rows], files=self.files[rows], sections=self.sections[rows])
 
     def names_seen_from(self, metadata: Path) -> list[str]:

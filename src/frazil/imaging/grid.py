@@ -55,7 +55,7 @@ class Grid:
     flat: bool = False
 
     @classmethod
-    def of(cls, size: int, oversampling: float = 2.0, flat: bool = False) -> "Grid":
+    def of(cls, size: int, oversampling: float = 2.0, flat: bool = False) -> Grid:
         return cls(size, min(fast_even_size(size * oversampling), _LARGEST_PADDED), flat)
 
     @property
@@ -70,7 +70,7 @@ class Grid:
     def layout(self) -> Layout:
         return self.shape, np.float32(self.oversampling)
 
-    def check_holds(self, plane: "Plane") -> None:
+    def check_holds(self, plane: Plane) -> None:
         """The kernels do not check their indices."""
         if min(2 * plane.last_shell + 1, plane.box) > self.size:
             raise ValueError(f"a grid of size {self.size} cannot hold shell {plane.last_shell}")

@@ -30,7 +30,7 @@ class Instrument:
     coma: float = 0.0
 
     @classmethod
-    def of(cls, particles: Particles, row: int) -> "Instrument":
+    def of(cls, particles: Particles, row: int) -> Instrument:
         optics, plane = particles.optics[particles.optics_index[row]], full_plane(particles.box)
         sx, sy = np.stack([plane.kx, plane.ky]).astype(float) / (particles.box * particles.pixel_angstroms)
         radians = 2 * np.pi * optics.pixel_angstroms * np.linalg.solve(optics.magnification, [sx, sy])

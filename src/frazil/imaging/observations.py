@@ -21,7 +21,7 @@ class Observations:
     spectra: Complex
     transfer: Real
 
-    def on_host(self) -> "Observations":
+    def on_host(self) -> Observations:
         return Observations(self.plane, to_host(self.spectra), to_host(self.transfer))
 
 

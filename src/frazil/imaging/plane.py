@@ -83,7 +83,7 @@ class Plane:
     def frequencies(self) -> Frequencies:
         return self.kx, self.ky, self.shells, self.shell_edges
 
-    def up_to(self, shell: int) -> "Plane":
+    def up_to(self, shell: int) -> Plane:
         edges = self.shell_edges[: shell + 2]
         return Plane(self.box, self.kx[: edges[-1]], self.ky[: edges[-1]], self.shells[: edges[-1]], edges)
 

@@ -81,7 +81,7 @@ class Normalised:
         images -= (figures[:, :3] @ _ramps(images.shape[-1])[0]).reshape(images.shape)
         return images / figures[:, _RIM_DEVIATION, None, None]
 
-    def take(self, rows: Index) -> "Normalised":
+    def take(self, rows: Index) -> Normalised:
         return Normalised(self.source.take(rows), self.figures[rows])
 
     def names_seen_from(self, metadata: Path) -> list[str]:

@@ -94,7 +94,7 @@ class Symmetriser:
 
     @staticmethod
     @cache
-    def of(group: str) -> "Symmetriser":
+    def of(group: str) -> Symmetriser:
         turns = point_group(group).rotations
         exact = np.rint(turns[np.isclose(turns, np.rint(turns)).all(axis=(1, 2))])
         cosets = turns[:1]

@@ -88,7 +88,7 @@ class _Demand:
         bundles = 1 + math.ceil((volumes + 2) / LANES) + math.ceil((volumes + 6) / LANES)
         return (64 * bundles + 64 + 34 * at_once) * voxels + (8 * volumes + 40) * 4 * size**3
 
-    def narrower(self) -> list["_Demand"]:
+    def narrower(self) -> list[_Demand]:
         """Down to where the grids stop shrinking."""
         return [replace(self, diameter_boxes=percent / 100) for percent in range(99, 61, -1)]
 

@@ -67,7 +67,7 @@ class BlurredReference:
     width: float | None = None
 
     @classmethod
-    def load(cls, path: FilePath | None, resolution_angstroms: float, given: Particles) -> "BlurredReference":
+    def load(cls, path: FilePath | None, resolution_angstroms: float, given: Particles) -> BlurredReference:
         box_angstroms = given.box * given.pixel_angstroms
         coarsest = 0.7 * box_angstroms
         require(

@@ -117,7 +117,7 @@ def train_segmenter(
         return job.finish(verdict, figures, [method_comparison([one.ious for one in trials])])
 
 
-def _on_each(
+def _on_each[Made](
     label: str, work: Callable[[KnownMap, np.random.Generator], Made], makers: list[MapMaker], rng: np.random.Generator
 ) -> list[Made]:
     return each_with_rng(label, lambda make, rng: work(make(rng), rng), makers, rng)

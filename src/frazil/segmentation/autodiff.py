@@ -22,12 +22,12 @@ _NEIGHBOURHOODS_AT_ONCE = 192
 class Value:
     """A float32 matrix. It remembers how it was made only if it depends on a `learned` one."""
 
-    def __init__(self, array: Real, *sources: tuple["Value", Callable[[Real], Real]]) -> None:
+    def __init__(self, array: Real, *sources: tuple[Value, Callable[[Real], Real]]) -> None:
         self.array, self.age = array, next(_AGES)
         self.sources = [(source, pull_back) for source, pull_back in sources if source.learned]
         self.learned: bool = bool(self.sources)
 
-    def __add__(self, other: "Value") -> "Value":
+    def __add__(self, other: Value) -> Value:
         """`other` may be a single row."""
         spread = len(other.array) < len(self.array)
         return Value(
@@ -36,16 +36,16 @@ class Value:
             (other, lambda slope: np.ones_like(slope, shape=(1, len(slope))).dot(slope) if spread else slope),
         )
 
-    def __mul__(self, other: "Value") -> "Value":
+    def __mul__(self, other: Value) -> Value:
         a, b = self.array, other.array
         return Value(a * b, (self, lambda slope: slope * b), (other, lambda slope: slope * a))
 
-    def __matmul__(self, other: "Value") -> "Value":
+    def __matmul__(self, other: Value) -> Value:
         a, b = self.array, other.array
         # CuPy's `dot` takes less time to call than its `@`.
         return Value(a.dot(b), (self, lambda slope: slope.dot(b.T)), (other, a.T.dot))
 
-    def convolved(self, neighbours: Index, taps: "Value") -> "Value":
+    def convolved(self, neighbours: Index, taps: Value) -> Value:
         """Each row's neighbours side by side, times `taps`. A neighbour after the last row is 0."""
         array, matrix = self.array, taps.array
         parts = runs(len(array), len(array) if on_gpu(array) else _NEIGHBOURHOODS_AT_ONCE)
@@ -69,13 +69,13 @@ class Value:
             around(part).dot(matrix, out=out[part])
         return Value(out, (self, back_to_rows), (taps, back_to_taps))
 
-    def in_rows_of(self, columns: int) -> "Value":
+    def in_rows_of(self, columns: int) -> Value:
         return Value(self.array.reshape(-1, columns), (self, lambda slope: slope.reshape(self.array.shape)))
 
-    def rectified(self) -> "Value":
+    def rectified(self) -> Value:
         return Value(_rowwise(_gate, self.array, self.array), (self, lambda slope: _rowwise(_gate, slope, self.array)))
 
-    def normalised(self) -> "Value":
+    def normalised(self) -> Value:
         """Each row scaled to a mean square of about 1."""
         array = self.array
         return Value(_rowwise(_normalise, array), (self, lambda slope: _rowwise(_normalise_back, array, slope)))

@@ -28,7 +28,7 @@ class EulerTerms:
     signs: Real
 
     @classmethod
-    def of(cls, labels: Index) -> "EulerTerms":
+    def of(cls, labels: Index) -> EulerTerms:
         """`labels` holds 1 + the region, and 0 for solvent."""
         padded = np.pad(labels, (0, 1)).astype(np.int32)
         voxels, steps = np.flatnonzero(padded), np.array(padded.strides) // padded.itemsize
@@ -45,7 +45,7 @@ class EulerTerms:
         return cls._summed(np.concatenate([*rows, alone]) - 1, np.concatenate([*signs, whole[1:]]))
 
     @classmethod
-    def _summed(cls, regions: Index, signs: Real) -> "EulerTerms":
+    def _summed(cls, regions: Index, signs: Real) -> EulerTerms:
         sets = np.sort(regions, axis=1)
         sets[:, 1:] = np.where(sets[:, 1:] == sets[:, :-1], sets[:, :1], sets[:, 1:])
         sets.sort(axis=1)
@@ -54,7 +54,7 @@ class EulerTerms:
         net = np.bincount(index, signs)
         return cls(np.ascontiguousarray(sets[firsts[net != 0], ::-1], np.int32), net[net != 0])
 
-    def merged(self, region_of: Index) -> "EulerTerms":
+    def merged(self, region_of: Index) -> EulerTerms:
         """The far fewer terms for larger regions."""
         return self._summed(region_of[self.regions], self.signs)
 

@@ -67,7 +67,11 @@ def rates_over(steps: int, highest: float) -> dict[int, float]:
 
 
 def descended(
-    label: str, weights: dict[str, Value], slopes_at: Callable[[int], dict[str, Real]], rates: dict[int, float], decay: float
+    label: str,
+    weights: dict[str, Value],
+    slopes_at: Callable[[int], dict[str, Real]],
+    rates: dict[int, float],
+    decay: float,
 ) -> dict[str, Real]:
     """`weights` change in place, with a step for each of the `rates`.
 

@@ -22,7 +22,7 @@ class Turns:
     inverse: Index
 
     @classmethod
-    def of(cls, rotations: Real) -> "Turns":
+    def of(cls, rotations: Real) -> Turns:
         order = len(rotations)
         product = ((rotations[:, None] @ rotations).reshape(order, order, 9) @ rotations.reshape(-1, 9).T).argmax(2)
         matrices = np.tile(np.eye(4), (order, 1, 1))
@@ -52,14 +52,14 @@ class Grouping:
     turn: Index
 
     @classmethod
-    def apart(cls, nodes: int) -> "Grouping":
+    def apart(cls, nodes: int) -> Grouping:
         return cls(np.arange(nodes), np.zeros(nodes, np.int64))
 
     @property
     def count(self) -> int:
         return int(self.segment.max()) + 1
 
-    def then(self, coarser: "Grouping", turns: Turns) -> "Grouping":
+    def then(self, coarser: Grouping, turns: Turns) -> Grouping:
         return Grouping(coarser.segment[self.segment], turns.product[coarser.turn[self.segment], self.turn])
 
     def flat(self, turns: Turns) -> Index:
@@ -90,7 +90,7 @@ class Tally:
     sums: Real
     peaks: Real
 
-    def pooled(self, index: Index, count: int) -> "Tally":
+    def pooled(self, index: Index, count: int) -> Tally:
         """Row r goes into row index[r], or nowhere if that is negative."""
         out = Tally(np.zeros((count, self.sums.shape[1])), np.full((count, self.peaks.shape[1]), -10.0))
         sums, peaks = (np.ascontiguousarray(array, float) for array in (self.sums, self.peaks))
@@ -147,7 +147,7 @@ class Graph:
         keys, wanted = (contact_keys(p, len(self), self.turns) for p in (self.pairs, self.turns.pairs(first, second)))
         return np.where(np.isin(wanted, keys), np.searchsorted(keys, wanted), -1)
 
-    def contracted(self, grouping: Grouping) -> "Graph":
+    def contracted(self, grouping: Grouping) -> Graph:
         count = grouping.count
         flat = self.turns.turned(self.moments, grouping.turn).reshape(-1, 16)
         moments = summed(flat, grouping.segment, count).reshape(-1, 4, 4)

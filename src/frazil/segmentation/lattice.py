@@ -35,17 +35,17 @@ class Scene:
     textures: Real
 
     @classmethod
-    def around(cls, field: Real, voxels: Index, texture: Real, side_voxels: int | None = None) -> "Scene":
+    def around(cls, field: Real, voxels: Index, texture: Real, side_voxels: int | None = None) -> Scene:
         """In a box that fits the voxels, or in a cube."""
         low = voxels.min(axis=0)
         high = low + side_voxels if side_voxels else voxels.max(axis=0) + 1
-        for axis, places in enumerate(map(np.arange, low - _PADDING_VOXELS, high + _PADDING_VOXELS)):
+        for axis, places in enumerate(map(np.arange, low - _PADDING_VOXELS, high + _PADDING_VOXELS, strict=False)):
             field = field.take(places, axis, mode="clip")
         voxels = (voxels - low + _PADDING_VOXELS).astype(np.int16)
         return cls(field.clip(-1e3, 1e3).astype(np.float16), voxels, texture[None].astype(np.float32))
 
     @classmethod
-    def stacked(cls, cubes: Sequence["Scene"]) -> "Scene":
+    def stacked(cls, cubes: Sequence[Scene]) -> Scene:
         field, voxels, textures = map(np.concatenate, zip(*(vars(cube).values() for cube in cubes), strict=True))
         for start in itertools.accumulate(len(cube.voxels) for cube in cubes[:-1]):
             voxels[start:, 0] += len(cubes[0].field)

@@ -21,12 +21,12 @@ class Rows:
     areas: Real = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def side_by_side(cls, parts: Sequence["Rows"]) -> "Rows":
+    def side_by_side(cls, parts: Sequence[Rows]) -> Rows:
         starts = np.cumsum([0, *(part.ends.max(initial=0) + 1 for part in parts)])
         ends = np.hstack([part.ends + start for part, start in zip(parts, starts, strict=False)])
         return cls(np.vstack([part.features for part in parts]), ends, np.hstack([part.areas for part in parts]))
 
-    def with_columns(self, columns: list[Real]) -> "Rows":
+    def with_columns(self, columns: list[Real]) -> Rows:
         return replace(self, features=np.column_stack([self.features, *columns]).astype(np.float32, copy=False))
 
 

@@ -68,7 +68,7 @@ class Sharing:
     sharers: Index
 
     @classmethod
-    def between(cls, rows: Index, columns: Index) -> "Sharing":
+    def between(cls, rows: Index, columns: Index) -> Sharing:
         kept, row_of = np.unique(rows.min(axis=0), return_inverse=True)
         firsts = np.array([columns[rows[:, row] == row].min(axis=0) for row in kept])
         row, column = np.nonzero(firsts == np.arange(width := columns.shape[1]))

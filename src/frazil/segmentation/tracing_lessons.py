@@ -40,13 +40,13 @@ class TracingLesson:
     def _truths(self) -> tuple[Index, Index, Flags, Real]:
         return self.atom, self.subunit, self.nucleic, self.on_backbone
 
-    def on_device(self) -> "TracingLesson":
+    def on_device(self) -> TracingLesson:
         scene = Scene(*map(device.put, vars(self.scene).values()))
         atom, subunit, nucleic, on_backbone = map(device.put, self._truths)
         return TracingLesson(scene, atom, subunit, nucleic, on_backbone, self.worth)
 
     @classmethod
-    def stacked(cls, lessons: Sequence["TracingLesson"]) -> "TracingLesson":
+    def stacked(cls, lessons: Sequence[TracingLesson]) -> TracingLesson:
         atom, subunit, nucleic, on_backbone = map(np.concatenate, zip(*(one._truths for one in lessons), strict=True))
         return cls(Scene.stacked([one.scene for one in lessons]), atom, subunit, nucleic, on_backbone, 0)
 
