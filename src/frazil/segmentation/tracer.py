@@ -23,7 +23,7 @@ CHANCES = slice(1, ANSWER_COUNT)
 so the contact network, which learns from the same ones, would trust it too much."""
 
 
-def _sharing_in(tracer: Network) -> dict[str, Sharing]:
+def sharing_in(tracer: Network) -> dict[str, Sharing]:
     if not 2 <= (width := tracer.weights["width"].item()) <= _WIDEST:
         raise ValueError(f"A tracer cannot be {width} wide.")
     return tracer_sharing(int(width), rounds_in(tracer.weights))
@@ -31,11 +31,11 @@ def _sharing_in(tracer: Network) -> dict[str, Sharing]:
 
 def tracer_shapes(tracer: Network) -> dict[str, tuple[int, int]]:
     """What a tracer of this one's width and rounds stores."""
-    return {name: shared.stored_shape for name, shared in _sharing_in(tracer).items()} | {"width": (1, 1)}
+    return {name: shared.stored_shape for name, shared in sharing_in(tracer).items()} | {"width": (1, 1)}
 
 
 def spread_weights(tracer: Network) -> dict[str, Value]:
-    return {name: Value(shared.spread(tracer.weights[name])) for name, shared in _sharing_in(tracer).items()}
+    return {name: Value(shared.spread(tracer.weights[name])) for name, shared in sharing_in(tracer).items()}
 
 
 def traced(weights: dict[str, Value], features: Real, lattice: Lattice) -> Value:

@@ -22,7 +22,7 @@ from frazil.segmentation.fitting import descended, first_weights, rates_over
 from frazil.segmentation.lattice import lattice_on
 from frazil.segmentation.network import inputs, scaled_to
 from frazil.segmentation.sharing import Sharing, feature_moves, tracer_sharing
-from frazil.segmentation.tracer import spread_weights, traced
+from frazil.segmentation.tracer import sharing_in, spread_weights, traced
 from frazil.segmentation.tracing_lessons import TracingLesson, tracing_lesson
 
 _FIRST_LESSONS, _KEPT_LESSONS, _MOST_PROCESSES = 128, 1500, 15
@@ -46,6 +46,7 @@ class TracingCourse:
 
 
 _COURSE = TracingCourse(width=96, rounds=10, side_voxels=28, lessons_per_step=4, repeats=2, uses=12)
+_FURTHER_COURSE = replace(_COURSE, repeats=1, rate=0.006)
 
 
 def _lesson(makers: Sequence[MapMaker], course: TracingCourse, drawn: tuple[int, np.random.Generator]) -> TracingLesson:
@@ -130,7 +131,7 @@ class _Pupil:
         parts = 1 if device.gpu else course.lessons_per_step
         sharing = {
             name: Sharing(device.put(shared.sources), device.put(shared.sharers))
-            for name, shared in tracer_sharing(course.width, course.rounds).items()
+            for name, shared in sharing_in(tracer).items()
         }
 
         def slopes_on_a_part(lessons: Sequence[TracingLesson], rng: np.random.Generator) -> dict[str, Real]:
@@ -153,12 +154,17 @@ class _Pupil:
 
 
 def train_tracer(
-    makers: Sequence[MapMaker], rng: np.random.Generator, course: TracingCourse = _COURSE, remember: Remember = call
+    makers: Sequence[MapMaker],
+    rng: np.random.Generator,
+    course: TracingCourse | None = None,
+    remember: Remember = call,
+    start: Network | None = None,
 ) -> Network:
-    """In terms, so that a job that is stopped loses only minutes."""
+    """In terms, so that a job that is stopped loses only minutes. A `start` keeps its own size and scaling."""
+    course = course or (_FURTHER_COURSE if start else _COURSE)
     with ExitStack() as stack:
         pupil = _Pupil(makers, course, rng, stack)
-        tracer = remember(partial(pupil.untaught, *rng.spawn(1)))
+        tracer = start or remember(partial(pupil.untaught, *rng.spawn(1)))
         terms = list(batched(rates_over(pupil.steps, course.rate).items(), course.steps_per_term, strict=False))
         for number, rates in enumerate(terms, 1):
             label = f"Tracer, part {number} of {len(terms)}"
