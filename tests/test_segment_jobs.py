@@ -241,12 +241,25 @@ def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_pat
         patch.setattr("frazil.jobs.train_segmenter.train", None)  # The job dies once its examples are made.
         frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, refit=True, out=tmp_path / "out")
     trained = frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, refit=True, out=tmp_path / "out")
-    assert trained.summary["resumed_from_iteration"] == 2
+    assert trained.summary["resumed_from_iteration"] == 3
     taught, unseen = ({clusters[name] for name in trained.summary[f"{s}_models"]} for s in ("training", "held_out"))
     assert (len(taught), taught | unseen) == (2, {1, 2, 3})
     assert trained.summary["iou_full_scorer_evolved"] > 0.8
     options = {"subunits": 3, "truth": files / "model.pdb", "scorer": trained / "scorer.npz"}
     assert frazil.segment(files / "map.mrc", out=tmp_path / "used", **options).summary["matching_iou"] > 0.8
+
+
+def test_a_tracer_learns_further_from_where_it_was(tmp_path):
+    for seed in (1, 2):
+        write_model(tmp_path / f"{seed}.pdb", uneven_chains(seed))
+    write_scorer(start := tmp_path / "scorer.npz", first := load_scorer())
+    with pytest.raises(frazil.InputError, match="replace the input"):
+        frazil.train_segmenter(tmp_path, start=start, out=tmp_path, overwrite=True)
+    trained = frazil.train_segmenter(tmp_path, start=start, maps_per_model=2, out=tmp_path / "out")
+    before, after = first.tracer, load_scorer(trained / "scorer.npz").tracer
+    np.testing.assert_array_equal(after.scales, before.scales)
+    moved = np.linalg.norm(after.weights["taps0"] - before.weights["taps0"]) / np.linalg.norm(before.weights["taps0"])
+    assert 1e-4 < moved < 0.2
 
 
 @needs_shared

@@ -141,7 +141,7 @@ class ClassificationSchedule:
         """Free the classes that have starved, and fill free places by cutting the least uniform classes in two."""
         members = np.bincount(self._assigned[self._rows], minlength=len(state.model.class_shares))
         starved = max(_FEWEST_MEMBERS, _STARVED_SHARE * len(self._rows) / self._classes * state.model.flat)
-        alive = np.flatnonzero(members >= min(starved, members.max()))
+        alive = np.flatnonzero(members >= min(starved, int(members.max())))
         if len(alive) == self._classes:
             return False
         for cycles in _CYCLES_TRIED:

@@ -47,7 +47,7 @@ class OneStep:
         return step
 
 
-Driver = Callable[[State, Schedule], None]
+type Driver = Callable[[State, Schedule], None]
 """Runs `iterate` to its end. Whoever supplies it owns progress and records."""
 
 

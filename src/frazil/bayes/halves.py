@@ -1,11 +1,8 @@
 """Work that is done for each of the two half maps."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from frazil.compute.threads import parallel_map
-
-Result = TypeVar("Result")
 
 LARGEST_SIDE_BY_SIDE = 256
 

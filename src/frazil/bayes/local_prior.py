@@ -106,7 +106,7 @@ def with_local_prior(
 
     def improve(half: int) -> Real:
         return maps[half] + fourier.inverse(
-            reduce(np.add, map(fourier.filtered, proposals[half][0], strengths, strict=False))
+            reduce(np.add, map(fourier.filtered, proposals[half][0], strengths, strict=True))
         )
 
     return for_both(improve, len(sphere))

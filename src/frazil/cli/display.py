@@ -56,11 +56,10 @@ class _Messages(logging.Handler):
 @contextmanager
 def showing_progress() -> Iterator[None]:
     log, handler = logging.getLogger("frazil"), _Messages()
-    shown = display.set(_bar if sys.stderr.isatty() else _lines)
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        yield
+        with display.set(_bar if sys.stderr.isatty() else _lines):
+            yield
     finally:
         log.removeHandler(handler)
-        display.reset(shown)

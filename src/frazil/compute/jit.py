@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -15,8 +15,6 @@ from llvmlite import ir
 from numba.extending import intrinsic, is_jitted
 
 from frazil.compute import device
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering lets sums vectorise. The flags that assume finite values stay off: log weights can be -inf.
 # Kernels allocate nothing, so reference counting is off: threads would fight over the counts of shared arrays.

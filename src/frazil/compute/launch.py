@@ -3,9 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
 def launched_count() -> int:

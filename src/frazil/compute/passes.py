@@ -1,13 +1,10 @@
 """The one way through many images: a group of batches is worked on while the next is being read."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from frazil.compute.progress import task
 from frazil.compute.threads import parallel_map
-
-Pending = TypeVar("Pending")
-Result = TypeVar("Result")
 
 # While a multiple of this many batches is worked on at once, sums are rounded alike on any number of threads.
 BATCHES_PER_SUM = 12

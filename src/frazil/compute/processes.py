@@ -7,7 +7,7 @@ from typing import Any
 
 from joblib.externals.loky import ProcessPoolExecutor  # Python's own would run the user's script again.
 
-from frazil.compute.threads import Item, Result, using_threads
+from frazil.compute.threads import using_threads
 
 _ITEMS_AHEAD_PER_PROCESS = 8
 _MOST_IDLE_SECONDS = 300
@@ -25,7 +25,9 @@ def _work_on(item: Any) -> Any:
         return _function(item)
 
 
-def streamed(function: Callable[[Item], Result], items: Iterable[Item], processes: int) -> Generator[Result]:
+def streamed[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], processes: int
+) -> Generator[Result]:
     """The results in order, made a little before they are asked for. Each process is sent `function` only once."""
     if not processes:
         yield from map(function, items)

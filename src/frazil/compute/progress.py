@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-Remember = Callable[[Callable[[], Any]], Any]
+type Remember = Callable[[Callable[[], Any]], Any]
 """Does a piece of work, or returns its result from an earlier run that was cut short."""
-Advance = Callable[[int], None]
-Display = Callable[[str, int], AbstractContextManager[Advance]]
+type Advance = Callable[[int], None]
+type Display = Callable[[str, int], AbstractContextManager[Advance]]
 
 
 class Progress(NamedTuple):
@@ -21,7 +21,7 @@ class Progress(NamedTuple):
     total: int
 
 
-Listener = Callable[[Progress], object]
+type Listener = Callable[[Progress], object]
 
 
 def _no_display(label: str, total: int) -> AbstractContextManager[Advance]:
@@ -36,11 +36,8 @@ _audience: ContextVar[tuple[str, tuple[Listener, ...]]] = ContextVar("audience",
 @contextmanager
 def listening(*listeners: Listener, job: str = "") -> Iterator[None]:
     """These hear of every task in the block, as those of the blocks around it still do."""
-    token = _audience.set((job, (*_audience.get()[1], *listeners)))
-    try:
+    with _audience.set((job, (*_audience.get()[1], *listeners))):
         yield
-    finally:
-        _audience.reset(token)
 
 
 def announce(label: str, done: int, total: int) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,6 @@ from numpy.typing import NDArray
 from frazil.compute import device
 from frazil.compute.errors import InputError
 from frazil.compute.launch import launched_count
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 _BYTES_PER_MESSAGE = 2**25
 _POLL_SECONDS = 2e-4

@@ -6,12 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 from frazil.compute.machine import core_limit
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _WORKER_NAME = "frazil-worker"
 _default_count = cache(core_limit)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,8 +14,6 @@ from frazil.imaging.observations import Observations
 from frazil.imaging.spectra import Spectra
 from frazil.imaging.store import Pending
 from frazil.imaging.symmetry import Symmetry, point_group
-
-Result = TypeVar("Result")
 
 # A batch is as large as this many images would be, for the slices of all the volumes that are fitted.
 _SLICES_PER_IMAGE = 16
@@ -96,7 +93,7 @@ class Dataset:
         """The copies of the chosen particles that a pass has to visit, in order of view."""
         return self._by_view[chosen[self.particles_of(self._by_view)]]
 
-    def visit(
+    def visit[Result](
         self, label: str, copies: Index, last_shell: int, work: Callable[[Batch], Result]
     ) -> Iterator[list[Result]]:
         """Within `on_every_rank`: the results of `work` on this rank's share, in order, a few batches at a time."""

@@ -7,7 +7,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from frazil.data import Real
 
-Operator = Callable[[Real], Real]
+type Operator = Callable[[Real], Real]
 
 
 def backproject(left: Real, middles: Real, right: Real) -> Real:

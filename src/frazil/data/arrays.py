@@ -4,10 +4,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-Real = NDArray[Any]
-Complex = NDArray[Any]
-Index = NDArray[Any]
-Flags = NDArray[Any]
+type Real = NDArray[Any]
+type Complex = NDArray[Any]
+type Index = NDArray[Any]
+type Flags = NDArray[Any]
 
-Table = dict[str, NDArray[Any]]
+type Table = dict[str, NDArray[Any]]
 """Columns of one length, by label. Columns that come from a file are kept as its text."""

@@ -1,7 +1,7 @@
 """A set of particle images and what is known about each."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -49,9 +49,6 @@ class Poses:
 
     rotations: Real
     origins_angstroms: Real
-
-
-PerParticle = TypeVar("PerParticle", Ctf, Poses)
 
 
 def _take[PerParticle: (Ctf, Poses)](values: PerParticle | None, rows: Index) -> PerParticle | None:

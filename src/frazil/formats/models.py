@@ -17,7 +17,7 @@ def read_atoms(path: Path) -> Atoms:
         import gemmi
     except ImportError as error:
         raise InputError(
-            f"{path} is an atomic model, which needs the package gemmi. Install that, or use Python 3.14 or older."
+            f"{path} is an atomic model, which needs the package gemmi. Install that, or use Python 3.14."
         ) from error
     try:
         structure = gemmi.read_structure(str(path))

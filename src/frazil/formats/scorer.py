@@ -13,7 +13,7 @@ from frazil.data.scorer import Network, Scorer, rounds_in, weight_shapes
 FORMAT_VERSION = 4
 """Raise it whenever a feature changes its meaning or its place."""
 
-Shapes = dict[str, tuple[int, int]]
+type Shapes = dict[str, tuple[int, int]]
 
 
 def write_scorer(path: Path, scorer: Scorer) -> None:

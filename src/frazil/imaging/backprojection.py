@@ -26,7 +26,7 @@ _HALF = f32(0.501)
 _STRIDE, _AHEAD = 2, 24
 _CELL_DIAGONAL = math.sqrt(3)
 
-Insertion = tuple[int, Observations, PoseArray]
+type Insertion = tuple[int, Observations, PoseArray]
 """A half set, a batch of its images, and their weighted poses."""
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # It would load Numba for jobs that only want a size.
 _LARGEST_PADDED = 1600
 _VOXELS_PER_SLAB = 2**17
 
-Layout = tuple[tuple[int, int, int], np.float32]
+type Layout = tuple[tuple[int, int, int], np.float32]
 """What a kernel needs to know of a grid: its shape and its oversampling."""
 
 

@@ -12,7 +12,7 @@ from frazil.data import Complex, Index, Real
 from frazil.imaging.trilinear import BLOCK
 from frazil.imaging.waves import centred, decay
 
-Frequencies = tuple[Real, Real, Index, Index]
+type Frequencies = tuple[Real, Real, Index, Index]
 """A plane as kernels take it: kx, ky, shells and shell edges."""
 
 

@@ -17,8 +17,8 @@ POSE = np.dtype(
         ("weight", np.float32),
     ]
 )
-PoseArray = np.ndarray
-PoseColumns = tuple[Index, Index, Real, Real, Real]
+type PoseArray = np.ndarray
+type PoseColumns = tuple[Index, Index, Real, Real, Real]
 
 
 def columns(poses: PoseArray) -> PoseColumns:

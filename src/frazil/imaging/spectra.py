@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from frazil.imaging.instrument import Instrument
 from frazil.imaging.observations import Observations, observe, whitening
 from frazil.imaging.plane import Plane
 from frazil.imaging.store import Allowance, Pending, Store
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +52,7 @@ class Spectra(ranks.Resident):
             return self.store.fetch(rows - self.first_row, pixels)
         return lambda: (device.put(_from_their_owners(self, rows, pixels)), np.arange(len(rows)))
 
-    def visit(
+    def visit[Result](
         self, label: str, batches: Sequence[Any], last_shell: int, work: Callable[[Any, Pending], Result]
     ) -> Iterator[list[Result]]:
         """Go through batches of this rank's `rows`. `work` gives its second argument to `observe`."""

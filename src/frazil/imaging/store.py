@@ -24,7 +24,7 @@ _SHARE_OF_FREE_DISK = 0.5
 
 log = logging.getLogger(__name__)
 
-Pending = Callable[[], tuple[Complex, Index]]
+type Pending = Callable[[], tuple[Complex, Index]]
 """Waits for an array on the device, and the rows of it that begin with the pixels that were asked for."""
 
 

@@ -12,8 +12,8 @@ from frazil.compute.lanes import LANES, gather_columns
 from frazil.data import Index, Real
 
 BLOCK = 26 * LANES  # Not a power of two, or the rows of a block would evict each other from the cache.
-Triple = tuple[f32, f32, f32]
-Axes = tuple[Triple, Triple, Triple]
+type Triple = tuple[f32, f32, f32]
+type Axes = tuple[Triple, Triple, Triple]
 
 
 @per_sample

@@ -4,14 +4,12 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from frazil.compute.progress import stage
 from frazil.formats.archive import read_archive, write_archive
-
-Value = TypeVar("Value")
 
 # Saving takes at most about this share of the time.
 _TIME_SHARE = 0.03
@@ -59,7 +57,7 @@ class Checkpoints:
         publish(draft, path)
         self._next_save = started + (time.monotonic() - started) / _TIME_SHARE
 
-    def remember(self, work: Callable[[], Value], iterations: int = 1) -> Value:
+    def remember[Value](self, work: Callable[[], Value], iterations: int = 1) -> Value:
         """Do a piece of work that changes nothing but the random numbers, unless an earlier run has done it."""
         path, saved = self.begin()
         if saved is None:

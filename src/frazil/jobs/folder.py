@@ -224,7 +224,8 @@ def running(name: str, arguments: dict[str, Any]) -> Iterator[Job]:
     options, callback = options_of(arguments), arguments.get("progress")
     with ExitStack() as cleanup, file_errors():
         job = Job(name, options, cleanup)
-        account, page = stage_seconds.set(job.stage_seconds), live_page.set(job.page)
+        cleanup.enter_context(stage_seconds.set(job.stage_seconds))
+        cleanup.enter_context(live_page.set(job.page))
         log.addHandler(job.warnings)
         try:
             listeners = job.page.hear, *([callback] if callback else [])
@@ -235,8 +236,6 @@ def running(name: str, arguments: dict[str, Any]) -> Iterator[Job]:
             raise
         finally:
             log.removeHandler(job.warnings)
-            stage_seconds.reset(account)
-            live_page.reset(page)
             # With a handler attached, Python's own fallback stayed silent.
             if not log.hasHandlers():
                 for message in job.warnings.messages:

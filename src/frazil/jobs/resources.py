@@ -129,11 +129,8 @@ def using(options: Mapping[str, Any] | None) -> Iterator[None]:
         for trouble in sorted(set(troubles) - {None}):
             log.warning("%s.", trouble)
         gpu_bytes = min(filter(None, gpu_budgets), default=None)
-        token = room.set(Room(max(counts), min(budgets), gpu_bytes, ", ".join(sorted(set(names))), request[3]))
-        try:
+        with room.set(Room(max(counts), min(budgets), gpu_bytes, ", ".join(sorted(set(names))), request[3])):
             yield
-        finally:
-            room.reset(token)
     finally:
         _leave()
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import frazil
 from frazil.data import InputError
@@ -15,8 +15,6 @@ from frazil.jobs.options import FilePath
 from frazil.jobs.provenance import command_line, deciding, options_of, unchanged
 from frazil.jobs.resources import Resources
 from frazil.jobs.results import REPORT, Result, result_in
-
-Kind = TypeVar("Kind", bound=Result)
 
 _STEP_FOLDER = re.compile(r"[0-9]{2,}_[a-z0-9_]+")
 
@@ -58,7 +56,7 @@ class Steps:
         self._own_problems = list(job.warnings.messages)
         log.info("To follow the run, open %s in a browser.", job.page.path)
 
-    def take(
+    def take[Kind: Result](
         self,
         function: Callable[..., Kind],
         *inputs: Any,

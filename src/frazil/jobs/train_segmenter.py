@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, cycle, islice
 from pathlib import Path
-from typing import TypeVar, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -34,8 +34,6 @@ from frazil.segmentation.tracer_training import train_tracer
 from frazil.segmentation.training import each_with_rng, train
 from frazil.segmentation.truth import subunit_of_atoms
 from frazil.segmentation.validation import summarise, trial
-
-Made = TypeVar("Made")
 
 SCORER = "scorer.npz"
 _MOST_MAPS_PER_MODEL, _MAPS_PER_TEST = 100, 2

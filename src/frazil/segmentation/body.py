@@ -91,7 +91,7 @@ def _resampled(values: Real, box: tuple[slice, ...], step: float) -> Real:
 def _without_specks(mask: Flags, pixel_angstroms: float) -> Flags:
     blobs, _ = ndimage.label(mask, ALL_NEIGHBOURS)
     sizes = np.bincount(blobs[mask])
-    return (sizes >= min(max(_SPECK_ANGSTROMS3 / pixel_angstroms**3, 3), sizes.max()))[blobs]
+    return (sizes >= min(max(_SPECK_ANGSTROMS3 / pixel_angstroms**3, 3), int(sizes.max())))[blobs]
 
 
 def contoured(values: Real, pixel_angstroms: float, corner_angstroms: Real, voxels: float) -> Body:

@@ -39,7 +39,7 @@ class KnownMap:
     group: PlacedGroup | None = None
 
 
-MapMaker = Callable[[np.random.Generator], KnownMap]
+type MapMaker = Callable[[np.random.Generator], KnownMap]
 
 
 def resolution_at(quantile: float) -> float:

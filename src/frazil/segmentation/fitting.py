@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from frazil.compute.progress import task
-from frazil.compute.threads import Item, parallel_map, runs
+from frazil.compute.threads import parallel_map, runs
 from frazil.data import Real
 from frazil.data.scorer import Network, weight_shapes
 from frazil.segmentation.autodiff import Value, gradients
@@ -107,7 +107,7 @@ def _slopes(weights: dict[str, Value], batch: list[Exercise]) -> dict[str, Real]
     return gradients(log_odds, slope.astype(np.float32), weights)
 
 
-def fit_network(
+def fit_network[Item](
     exercise_of: Callable[[Item], Exercise], items: Sequence[Item], course: Course, rng: np.random.Generator
 ) -> Network:
     """Exercises are made one at a time, and kept only in their packed form."""

@@ -39,7 +39,7 @@ class Scene:
         """In a box that fits the voxels, or in a cube."""
         low = voxels.min(axis=0)
         high = low + side_voxels if side_voxels else voxels.max(axis=0) + 1
-        for axis, places in enumerate(map(np.arange, low - _PADDING_VOXELS, high + _PADDING_VOXELS, strict=False)):
+        for axis, places in enumerate(map(np.arange, low - _PADDING_VOXELS, high + _PADDING_VOXELS, strict=True)):
             field = field.take(places, axis, mode="clip")
         voxels = (voxels - low + _PADDING_VOXELS).astype(np.int16)
         return cls(field.clip(-1e3, 1e3).astype(np.float16), voxels, texture[None].astype(np.float32))

@@ -8,7 +8,7 @@ from frazil.data import Real
 from frazil.segmentation.evidence import SAME_SUMMIT, SIZE
 from frazil.segmentation.graph import Graph, Grouping
 
-Judge = Callable[[Graph], Real]
+type Judge = Callable[[Graph], Real]
 """The log odds, for each contact, that its two regions belong together."""
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from frazil.compute.progress import stage, task
-from frazil.compute.threads import Item, Result, parallel_map
+from frazil.compute.threads import parallel_map
 from frazil.data import Real
 from frazil.data.scorer import Network
 from frazil.segmentation.bonds import BOND, bonded, contact_features, merge_features
@@ -24,11 +24,11 @@ _MERGE_COURSE = Course(width=32, rounds=0, epochs=3, decay=0.7, rows_per_step=15
 _PAIRS_PER_ROUND, _MOST_MERGED = 30, 1600
 
 
-def some_of(items: Sequence[Item], most: int, rng: np.random.Generator) -> list[Item]:
+def some_of[Item](items: Sequence[Item], most: int, rng: np.random.Generator) -> list[Item]:
     return [items[row] for row in rng.permutation(len(items))[:most]]
 
 
-def each_with_rng(
+def each_with_rng[Item, Result](
     label: str, work: Callable[[Item, np.random.Generator], Result], items: Sequence[Item], rng: np.random.Generator
 ) -> list[Result]:
     """On all cores, with progress, and with a stream of random numbers for each item."""

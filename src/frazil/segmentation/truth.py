@@ -64,8 +64,8 @@ def overlap_table(labels: Index, truth: Index, rows: int) -> Real:
     """Voxel counts as (label, true subunit), over the subunits that are present."""
     known = truth > 0
     columns = int(truth.max()) + 1
-    table = np.bincount(labels[known].astype(np.int64) * columns + truth[known], minlength=rows * columns)
-    table = table.reshape(rows, columns)
+    counts = np.bincount(labels[known].astype(np.int64) * columns + truth[known], minlength=rows * columns)
+    table = counts.reshape(rows, columns)
     return table[:, table.any(axis=0)].astype(float)
 
 
