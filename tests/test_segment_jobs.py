@@ -239,8 +239,8 @@ def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_pat
         frazil.train_segmenter(tmp_path, exclude="a,c,e", out=tmp_path / "out")
     with monkeypatch.context() as patch, pytest.raises(TypeError):
         patch.setattr("frazil.jobs.train_segmenter.train", None)  # The job dies once its examples are made.
-        frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, refit=True, out=tmp_path / "out")
-    trained = frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=1, refit=True, out=tmp_path / "out")
+        frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=3, refit=True, out=tmp_path / "out")
+    trained = frazil.train_segmenter(tmp_path, exclude="g", maps_per_model=3, refit=True, out=tmp_path / "out")
     assert trained.summary["resumed_from_iteration"] == 3
     taught, unseen = ({clusters[name] for name in trained.summary[f"{s}_models"]} for s in ("training", "held_out"))
     assert (len(taught), taught | unseen) == (2, {1, 2, 3})

@@ -18,6 +18,9 @@ from numpy.typing import NDArray
 from frazil.compute.jit import callees
 from frazil.compute.lanes import LANES
 
+# numba-cuda's compiler looks this name up, and NumPy 2.5 removed it. Its successor has no simulator to test kernels in.
+vars(np).setdefault("row_stack", np.vstack)
+
 # Every kernel strides over its tasks and samples, so one shape of launch suits them all.
 BLOCKS, THREADS = 8192, 64
 _FFT_PLANS = 2
