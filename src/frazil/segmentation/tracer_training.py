@@ -12,7 +12,7 @@ import numpy as np
 
 from frazil.compute import device
 from frazil.compute.processes import streamed
-from frazil.compute.progress import Remember
+from frazil.compute.progress import Remember, task
 from frazil.compute.threads import core_count, parallel_map
 from frazil.data import InputError, Real
 from frazil.data.scorer import Network
@@ -114,19 +114,28 @@ class _Pupil:
         first = min(_FIRST_LESSONS, len(self._draws))
         due = first + (len(self._draws) - first) * steps // self.steps
         if self._coming is None:
-            self._arrived = max(due - _KEPT_LESSONS, 0)
-            make, processes = partial(_lesson, self._makers, self._course), min(core_count() - 1, _MOST_PROCESSES)
-            self._coming = self._stack.enter_context(closing(streamed(make, self._draws[self._arrived :], processes)))
-        self._latest.extend(islice(self._coming, due - self._arrived))
+            self._coming = self._stream_after(range(max(due - _KEPT_LESSONS, 0), due))
+        else:
+            self._latest.extend(islice(self._coming, due - self._arrived))
         self._arrived = due
         return self._latest
+
+    def _stream_after(self, at_hand: range) -> Iterator[TracingLesson]:
+        make, processes = partial(_lesson, self._makers, self._course), min(core_count() - 1, _MOST_PROCESSES)
+        coming = self._stack.enter_context(closing(streamed(make, self._draws[at_hand.start :], processes)))
+        with task("The tracer's first maps", len(at_hand)) as advance:
+            for lesson in islice(coming, len(at_hand)):
+                self._latest.append(lesson)
+                advance(1)
+        return coming
 
     def untaught(self, rng: np.random.Generator) -> Network:
         return _untaught(self._lessons_after(0), self._course, rng)
 
     def taught(self, tracer: Network, label: str, rates: dict[int, float], rng: np.random.Generator) -> Network:
+        at_hand = self._lessons_after(min(rates))
         if device.gpu:
-            _check_gpu(tracer, self._lessons_after(min(rates))[-1])
+            _check_gpu(tracer, at_hand[-1])
         course, (weights, scaling) = self._course, _on_device(tracer)
         parts = 1 if device.gpu else course.lessons_per_step
         sharing = {
