@@ -249,17 +249,16 @@ def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_pat
     assert frazil.segment(files / "map.mrc", out=tmp_path / "used", **options).summary["matching_iou"] > 0.8
 
 
-def test_a_tracer_learns_further_from_where_it_was(tmp_path):
+def test_training_can_keep_a_tracer_and_fits_the_rest_anew(tmp_path):
     for seed in (1, 2):
         write_model(tmp_path / f"{seed}.pdb", uneven_chains(seed))
-    write_scorer(start := tmp_path / "scorer.npz", first := load_scorer())
+    write_scorer(given := tmp_path / "scorer.npz", before := load_scorer())
     with pytest.raises(frazil.InputError, match="replace the input"):
-        frazil.train_segmenter(tmp_path, start=start, out=tmp_path, overwrite=True)
-    trained = frazil.train_segmenter(tmp_path, start=start, maps_per_model=2, out=tmp_path / "out")
-    before, after = first.tracer, load_scorer(trained / "scorer.npz").tracer
-    np.testing.assert_array_equal(after.scales, before.scales)
-    moved = np.linalg.norm(after.weights["taps0"] - before.weights["taps0"]) / np.linalg.norm(before.weights["taps0"])
-    assert 1e-4 < moved < 0.2
+        frazil.train_segmenter(tmp_path, tracer_from=given, out=tmp_path, overwrite=True)
+    trained = frazil.train_segmenter(tmp_path, tracer_from=given, maps_per_model=1, out=tmp_path / "out")
+    after = load_scorer(trained / "scorer.npz")
+    np.testing.assert_equal(vars(after.tracer), vars(before.tracer))
+    assert not np.array_equal(after.contact.centres, before.contact.centres)
 
 
 @needs_shared

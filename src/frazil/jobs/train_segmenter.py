@@ -46,7 +46,7 @@ def train_segmenter(
     maps_per_model: int = 24,
     held_out: float = 0.2,
     refit: bool = False,
-    start: FilePath | None = None,
+    tracer_from: FilePath | None = None,
     out: Out = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -68,8 +68,8 @@ def train_segmenter(
         The share of the clusters to keep for validation.
     refit
         After the validation, fit the networks again with the held-out clusters too.
-    start
-        A `scorer.npz` whose tracer learns further, for half as long as a new one would.
+    tracer_from
+        A `scorer.npz` whose tracer is kept, which saves most of the time.
     """
     with running("train-segmenter", locals()) as job:
         limits = f"from 1 to {_MOST_MAPS_PER_MODEL}"
@@ -79,18 +79,18 @@ def train_segmenter(
         splitting, simulating, learning, validating, refitting, tracing = job.rng.spawn(6)
         taught, unseen = _split(Path(folder), exclude, held_out, splitting)
         with stage("reading"):
-            first = None if start is None else load_scorer(start).tracer
+            kept = None if tracer_from is None else load_scorer(tracer_from).tracer
             by_model = _map_makers(taught, maps_per_model)
             spares = list(chain(*_map_makers(unseen, maps_per_model))) if refit else []
             tests = list(chain(*_map_makers(unseen, min(maps_per_model, _MAPS_PER_TEST), varied=False)))
         makers = list(chain(*by_model))
         # The tracer takes one small piece from a map, so a model's own map is used many times.
         pieces = [maker for some in by_model for maker in islice(cycle(some), maps_per_model)]
-        job.claim([SCORER], [start, *(path for entry in (*taught, *unseen) for path in (entry.model, entry.map))])
+        job.claim([SCORER], [tracer_from, *(path for entry in (*taught, *unseen) for path in (entry.model, entry.map))])
         # Each step has random numbers of its own, so skipping a saved one changes nothing after it.
         remember = job.checkpoints.remember
         with stage("tracer"):
-            tracer = train_tracer(pieces, tracing, remember=remember, start=first)
+            tracer = kept or train_tracer(pieces, tracing, remember=remember)
         with stage("examples"):
             lessons = remember(
                 lambda: _on_each("examples", lambda known, _: lesson_of(known, tracer), makers + spares, simulating)

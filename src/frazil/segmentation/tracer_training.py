@@ -46,7 +46,6 @@ class TracingCourse:
 
 
 _COURSE = TracingCourse(width=96, rounds=10, side_voxels=28, lessons_per_step=4, repeats=2, uses=12)
-_FURTHER_COURSE = replace(_COURSE, repeats=1, rate=0.006)
 
 
 def _lesson(makers: Sequence[MapMaker], course: TracingCourse, drawn: tuple[int, np.random.Generator]) -> TracingLesson:
@@ -163,17 +162,12 @@ class _Pupil:
 
 
 def train_tracer(
-    makers: Sequence[MapMaker],
-    rng: np.random.Generator,
-    course: TracingCourse | None = None,
-    remember: Remember = call,
-    start: Network | None = None,
+    makers: Sequence[MapMaker], rng: np.random.Generator, course: TracingCourse = _COURSE, remember: Remember = call
 ) -> Network:
-    """In terms, so that a job that is stopped loses only minutes. A `start` keeps its own size and scaling."""
-    course = course or (_FURTHER_COURSE if start else _COURSE)
+    """In terms, so that a job that is stopped loses only minutes."""
     with ExitStack() as stack:
         pupil = _Pupil(makers, course, rng, stack)
-        tracer = start or remember(partial(pupil.untaught, *rng.spawn(1)))
+        tracer = remember(partial(pupil.untaught, *rng.spawn(1)))
         terms = list(batched(rates_over(pupil.steps, course.rate).items(), course.steps_per_term, strict=False))
         for number, rates in enumerate(terms, 1):
             label = f"Tracer, part {number} of {len(terms)}"
