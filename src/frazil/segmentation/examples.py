@@ -26,7 +26,8 @@ _MASK_CHANCE, _MASK_ANGSTROMS = 0.2, 4.0
 _JITTER_CHANCE, _MOST_JITTER_RESOLUTIONS = 0.35, 0.2
 _PART_CHANCE, _MOST_ATOMS_IN_PART = 0.3, 20_000
 _NUCLEIC_CHANCE, _FEWEST_NUCLEIC_ATOMS, _STRETCH_ATOMS = 0.45, 700, 800
-_REWIRED_CHANCE = 0.65
+_REWIRED_CHANCE, _COARSEST_REWIRED_ANGSTROMS = 0.65, 10.5
+"""A coarser map does not show a linker, so there only the shapes of real subunits can be learned."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _mostly_nucleic(atoms: Atoms, rng: np.random.Generator) -> Atoms:
 
 def varied_map(atoms: Atoms, group: PlacedGroup, resolution_angstroms: float, rng: np.random.Generator) -> KnownMap:
     """Of the whole assembly, or of a part: new outlines, and equal subunits that no symmetry relates."""
-    if rng.random() < _REWIRED_CHANCE:
+    if rng.random() < _REWIRED_CHANCE and resolution_angstroms < _COARSEST_REWIRED_ANGSTROMS:
         atoms, group = rewired(atoms, group, rng)
     if is_nucleic(atoms).sum() >= _FEWEST_NUCLEIC_ATOMS and rng.random() < _NUCLEIC_CHANCE:
         atoms, group = _mostly_nucleic(atoms, rng), replace(group, name="C1")
