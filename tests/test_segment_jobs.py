@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from functools import partial
 from pathlib import Path
 
 import gemmi
@@ -17,6 +18,7 @@ from frazil.cli import main
 from frazil.formats.mrc import read_map
 from frazil.formats.scorer import write_scorer
 from frazil.jobs.segment import load_scorer
+from frazil.segmentation.tracer_training import TracingCourse, train_tracer
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference data beside the repository")
@@ -235,6 +237,8 @@ def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_pat
             write_density(tmp_path / f"{name}.mrc", uneven_chains(seed))
     rows = [f"{name},{cluster}" for name, cluster in clusters.items()]
     (tmp_path / "index.csv").write_text("\n".join(["name,sequence_cluster", *rows]))
+    small = TracingCourse(16, 4, 16, 4, repeats=1, uses=12)
+    monkeypatch.setattr("frazil.jobs.train_segmenter.train_tracer", partial(train_tracer, course=small))
     with pytest.raises(frazil.InputError, match="1 usable cluster"):
         frazil.train_segmenter(tmp_path, exclude="a,c,e", out=tmp_path / "out")
     with monkeypatch.context() as patch, pytest.raises(TypeError):
