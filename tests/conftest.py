@@ -12,6 +12,13 @@ from frazil.formats.mrc import write_map
 from frazil.jobs import gpus
 
 
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the marks.
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one worker, so that it is made once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("demo" if "demo" in item.fixturenames else item.path.stem))
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(7)

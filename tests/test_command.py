@@ -1,6 +1,7 @@
 import os
 import pty
 import subprocess
+from contextlib import suppress
 
 import pytest
 from helpers import COMMAND, rewrite
@@ -20,11 +21,14 @@ def refusal(capsys, *arguments):
 def test_a_terminal_gets_a_bar_with_time_remaining(truth, tmp_path):
     terminal, its_other_end = pty.openpty()
     arguments = [COMMAND, "simulate", truth, "-n", "50", "-o", tmp_path]
-    subprocess.run(arguments, stderr=its_other_end, check=True, env=os.environ | {"TERM": "xterm"})
-    shown = os.read(terminal, 65536).decode()
-    assert "Simulating" in shown
-    assert "━" in shown
-    assert "0:00:00" in shown
+    shown = b""
+    with subprocess.Popen(arguments, stderr=its_other_end, env=os.environ | {"TERM": "xterm"}) as job:
+        os.close(its_other_end)
+        with suppress(OSError):  # So Linux says that the other end is closed.
+            while part := os.read(terminal, 4096):
+                shown += part
+    assert job.returncode == 0
+    assert all(text in shown.decode() for text in ("Simulating", "━", "0:00:00"))
 
 
 def test_a_log_gets_lines_with_time_remaining(truth, tmp_path, capsys, monkeypatch):

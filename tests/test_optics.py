@@ -51,7 +51,10 @@ def stack_of(rows, optics):
             .apply(CENTRES)
             .T
         )
-        signal = np.exp(-2j * np.pi * (x[..., None] * px + y[..., None] * py)).sum(axis=-1)
+        # The sum of exp(-2πi (x px + y py)) over the centres, as a product of its factors along ky and kx.
+        signal = np.exp(-2j * np.pi * ky[:, :1] * (m01 * px + m11 * py)) @ np.exp(
+            -2j * np.pi * kx[:1] * (m00 * px + m10 * py)[:, None]
+        )
         signal *= np.exp(
             -2 * (np.pi * DEVIATION_ANGSTROMS * s) ** 2
             + 1j * phase

@@ -18,6 +18,7 @@ from frazil.cli import main
 from frazil.formats.mrc import read_map
 from frazil.formats.scorer import write_scorer
 from frazil.jobs.segment import load_scorer
+from frazil.segmentation.evolution import Effort
 from frazil.segmentation.tracer_training import TracingCourse, train_tracer
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -239,6 +240,7 @@ def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_pat
     (tmp_path / "index.csv").write_text("\n".join(["name,sequence_cluster", *rows]))
     small = TracingCourse(16, 4, 16, 4, repeats=1, uses=12)
     monkeypatch.setattr("frazil.jobs.train_segmenter.train_tracer", partial(train_tracer, course=small))
+    monkeypatch.setattr("frazil.segmentation.validation.Effort", partial(Effort, population=6, patience=2))
     with pytest.raises(frazil.InputError, match="1 usable cluster"):
         frazil.train_segmenter(tmp_path, exclude="a,c,e", out=tmp_path / "out")
     with monkeypatch.context() as patch, pytest.raises(TypeError):

@@ -85,11 +85,13 @@ def _best_shifts(products: Real, shift_log_priors: Real, first: int, scores: Rea
 
 
 def _principal_axes(rows: Real) -> tuple[Real, Real]:
-    """Energies and directions, the strongest first, by one round of subspace iteration from the rows themselves."""
+    """Energies and directions, the strongest first. Long rows are shortened by one round of subspace iteration."""
+    if rows.shape[1] <= _MOST_COMPONENTS:
+        energies, axes = np.linalg.eigh(rows.T @ rows)
+        return energies[::-1], axes[:, ::-1]
     basis = np.linalg.qr(rows.T @ (rows @ rows[:_MOST_COMPONENTS].T))[0]
-    coordinates = rows @ basis
-    energies, turn = np.linalg.eigh(coordinates.T @ coordinates)
-    return energies[::-1], basis @ turn[:, ::-1]
+    energies, turn = _principal_axes(rows @ basis)
+    return energies, basis @ turn
 
 
 def _leading_components(parts: Real) -> Real:
