@@ -14,6 +14,7 @@ from frazil.compute import device
 from frazil.compute.cuda import gpu_kernel
 from frazil.compute.jit import PORTABLE_KERNELS
 from frazil.compute.threads import using_threads
+from frazil.data.scorer import Network
 from frazil.imaging.bundles import BundleSums, bundle_slices, bundled
 from frazil.imaging.observations import Observations
 from frazil.imaging.plane import full_plane
@@ -21,6 +22,7 @@ from frazil.imaging.poses import random_rotations
 from frazil.imaging.projection import Projector
 from frazil.imaging.self_check import round_trip
 from frazil.segmentation.autodiff import Incidence, Value, gradients
+from frazil.segmentation.network import inputs
 
 
 def leaves(value):
@@ -74,6 +76,7 @@ def use_every_kernel():
     heard = rows.normalised().rectified().convolved(device.put(rng.integers(5, size=(4, 2), dtype=np.int32)), taps)
     edges = Incidence(device.put(ends), device.put(ends.astype(np.float32)), 4).to_edges(heard)
     gradients(edges, edges.array, {"rows": rows})
+    inputs(Network(*(device.put(rng.uniform(1, 2, 5).astype(np.float32)) for _ in range(2)), {}), rows.array)
 
 
 if __name__ == "__main__":

@@ -125,6 +125,16 @@ def test_the_tracers_answers_turn_and_mirror_with_the_map(axes, mirrored):
     assert np.abs(after - before).mean() > 1e-3 * before.std()
 
 
+def test_a_tall_product_is_right_and_the_same_on_any_threads(rng):
+    rows, matrix = rng.standard_normal((20_000, 7), np.float32), rng.standard_normal((7, 5), np.float32)
+    products = []
+    for threads in (1, 3):
+        with using_threads(threads):
+            products.append((Value(rows) @ Value(matrix)).array)
+    np.testing.assert_array_equal(*products)
+    np.testing.assert_allclose(products[0], rows.astype(float) @ matrix, atol=1e-5)
+
+
 def test_a_network_learns_a_known_chance():
     rng = np.random.default_rng(0)
     features = rng.uniform(-1, 1, (9000, 3)).astype(np.float32)

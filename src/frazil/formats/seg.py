@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 
 from frazil.data import Index, InputError, Map, Real
+from frazil.data.regions import bounds, highest_rows
 
 
 def _mark(node: Any, **texts: str) -> None:
@@ -16,31 +17,26 @@ def _mark(node: Any, **texts: str) -> None:
         node.attrs[name] = np.bytes_(os.fsencode(text))
 
 
-def _peaks(index: Index, heights: Real) -> Index:
-    """For each value of `index`, the row with the greatest height."""
-    by_height, peaks = np.argsort(heights, kind="stable"), np.zeros(index.max() + 1, np.int64)
-    peaks[index[by_height]] = by_height
-    return peaks
-
-
 def write_seg(path: Path, labels: Index, parts: Index, colours: Real, density: Map, level: float, source: Path) -> None:
     """Each segment is a parent, whose children are its parts, so that Segger can ungroup it.
 
     `labels` runs from 1 without gaps. `parts` has any number for each labelled voxel, and `colours` an RGB per label.
     """
-    labelled = labels > 0
-    segment = labels[labelled].astype(np.int64) - 1
+    box = bounds(labels > 0)
+    labelled = labels[box] > 0
+    segment = labels[box][labelled].astype(np.int64) - 1
     _, firsts, leaf = np.unique(segment * (parts.max() + 1) + parts, return_index=True, return_inverse=True)
-    leaves, segments, heights = len(firsts), len(colours), density.values[labelled]
-    mask = np.zeros(labels.shape, np.uint32)
+    leaves, segments, heights = len(firsts), len(colours), density.values[box][labelled]
+    mask = np.zeros(labelled.shape, np.uint32)
     mask[labelled] = leaf + 1
-    peaks = np.flatnonzero(labelled)[np.concatenate([_peaks(leaf, heights), _peaks(segment, heights)])]
+    highest = np.concatenate([highest_rows(heights, leaf, leaves), highest_rows(heights, segment, segments)])
+    peaks = np.column_stack(np.unravel_index(np.flatnonzero(labelled)[highest], mask.shape))
     rgba = np.column_stack([colours, np.ones(segments)])
     tables = {
         "region_ids": np.arange(1, leaves + segments + 1, dtype=np.int32),
         "parent_ids": np.append(segment[firsts] + leaves + 1, np.zeros(segments)).astype(np.int32),
         "region_colors": np.vstack([rgba[segment[firsts]], rgba]).astype(np.float32),
-        "ref_points": np.column_stack(np.unravel_index(peaks, labels.shape)[::-1]).astype(np.float32),
+        "ref_points": (peaks + [side.start for side in box])[:, ::-1].astype(np.float32),
         "smoothing_levels": np.zeros(leaves + segments, np.float32),
     }
     with h5py.File(path, "w") as file:
@@ -52,7 +48,8 @@ def write_seg(path: Path, labels: Index, parts: Index, colours: Real, density: M
         file.attrs["map_size"] = np.array(labels.shape[::-1], np.int32)
         transform = np.column_stack([density.pixel_angstroms * np.eye(3), density.origin_angstroms])
         file.attrs["ijk_to_xyz_transform"] = transform.astype(np.float32)
-        packed = file.create_dataset("mask", data=mask, chunks=(1, *mask.shape[1:]), compression="gzip")
+        packed = file.create_dataset("mask", labels.shape, np.uint32, compression="gzip", fillvalue=0)
+        packed[box] = mask
         _mark(packed, CLASS="CARRAY", TITLE="", VERSION="1.0")
         for name, table in tables.items():
             _mark(file.create_dataset(name, data=table), CLASS="ARRAY", FLAVOR="numpy", TITLE="", VERSION="2.3")

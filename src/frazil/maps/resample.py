@@ -1,5 +1,6 @@
 """The same density on another grid."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -7,14 +8,15 @@ import numpy as np
 from frazil.data import Map, Real
 
 
-def _along_axes(values: Real, matrices: list[Real]) -> Real:
+def along_axes(values: Real, matrices: Iterable[Real]) -> Real:
+    """Each axis multiplied by its (new, old) matrix."""
     for matrix in matrices:  # Each product moves the next axis to the front.
         values = np.tensordot(values, np.asarray(matrix, np.float32, like=values), axes=(0, 1))
     return values
 
 
 def _along_each_axis(values: Real, matrix: Real) -> Real:
-    return _along_axes(values, [np.ones((1, 1)) if len(values) == 1 else matrix, matrix, matrix])
+    return along_axes(values, [np.ones((1, 1)) if len(values) == 1 else matrix, matrix, matrix])
 
 
 @lru_cache(maxsize=8)
@@ -53,7 +55,7 @@ def regrid(density: Map, box: int, pixel_angstroms: float, offset_angstroms: Rea
         wanted[:, None] - move - (np.arange(size) - size // 2)
         for size, move in zip(density.values.shape, moves, strict=True)
     ]
-    return _along_axes(density.values, [band * np.sinc(band * offset) for offset in offsets])
+    return along_axes(density.values, [band * np.sinc(band * offset) for offset in offsets])
 
 
 def mirror(values: Real, axes: tuple[int, ...]) -> Real:

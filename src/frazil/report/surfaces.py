@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from frazil.data import Flags, Index, Map, Real
+from frazil.data import Index, Map, Real
+from frazil.data.regions import bounds
 from frazil.maps.resample import regrid
 from frazil.report.picture import Picture, as_bytes, css_colours
 
@@ -25,10 +26,6 @@ class Subunits:
     density: Map
     labels: Index
     level: float
-
-
-def _bounds(mask: Flags) -> tuple[slice, ...]:
-    return ndimage.find_objects(mask.view(np.uint8))[0]
 
 
 def _close_up(density: Map, subject: Real) -> tuple[Real, float, Real]:
@@ -61,7 +58,7 @@ def _view(name: str, shown: Map | Subunits) -> dict[str, Any] | None:
     def part(label: str, colour: str, own: Real, corner: Index) -> list[dict[str, Any]]:
         if not (dense := own > _LOWEST * level).any():
             return []
-        window = _bounds(dense)
+        window = bounds(dense)
         first = corner + [side.start for side in window] - 2  # The padding closes the surface.
         corner_angstroms = (centre + step * (first - _SIDE // 2))[::-1].tolist()
         voxels = np.pad(as_bytes(own[window] / top), 2)

@@ -11,12 +11,13 @@ import numpy as np
 
 from frazil.compute.device import on_gpu
 from frazil.compute.jit import accumulate, portable, samples, task_total, tasks
-from frazil.compute.threads import runs
+from frazil.compute.threads import parallel_map, runs
 from frazil.data import Index, Real
 
 _AGES = itertools.count()
 _NEIGHBOURHOODS_AT_ONCE = 192
 """So many stay in a core's cache."""
+_ROWS_AT_ONCE = 8192
 
 
 class Value:
@@ -42,13 +43,13 @@ class Value:
 
     def __matmul__(self, other: Value) -> Value:
         a, b = self.array, other.array
-        # CuPy's `dot` takes less time to call than its `@`.
-        return Value(a.dot(b), (self, lambda slope: slope.dot(b.T)), (other, a.T.dot))
+        out = _product(a.__getitem__, _parts(a, _ROWS_AT_ONCE), b)
+        return Value(out, (self, lambda slope: slope.dot(b.T)), (other, a.T.dot))
 
     def convolved(self, neighbours: Index, taps: Value) -> Value:
         """Each row's neighbours side by side, times `taps`. A neighbour after the last row is 0."""
         array, matrix = self.array, taps.array
-        parts = runs(len(array), len(array) if on_gpu(array) else _NEIGHBOURHOODS_AT_ONCE)
+        parts = _parts(array, _NEIGHBOURHOODS_AT_ONCE)
 
         def around(part: slice) -> Real:
             rows = np.empty_like(array, shape=(part.stop - part.start, len(matrix)))
@@ -64,10 +65,7 @@ class Value:
         def back_to_taps(slope: Real) -> Real:
             return reduce(iadd, (slope[part].T.dot(around(part)) for part in parts)).T
 
-        out = np.empty_like(array, shape=(len(array), matrix.shape[1]))
-        for part in parts:
-            around(part).dot(matrix, out=out[part])
-        return Value(out, (self, back_to_rows), (taps, back_to_taps))
+        return Value(_product(around, parts, matrix), (self, back_to_rows), (taps, back_to_taps))
 
     def in_rows_of(self, columns: int) -> Value:
         return Value(self.array.reshape(-1, columns), (self, lambda slope: slope.reshape(self.array.shape)))
@@ -79,6 +77,17 @@ class Value:
         """Each row scaled to a mean square of about 1."""
         array = self.array
         return Value(_rowwise(_normalise, array), (self, lambda slope: _rowwise(_normalise_back, array, slope)))
+
+
+def _parts(array: Real, most_rows: int) -> list[slice]:
+    return runs(len(array), len(array) if on_gpu(array) else most_rows)
+
+
+def _product(rows_at: Callable[[slice], Real], parts: list[slice], matrix: Real) -> Real:
+    """On all cores. CuPy's `dot` takes less time to call than its `@`."""
+    out = np.empty_like(matrix, order="C", shape=(parts[-1].stop if parts else 0, matrix.shape[1]))
+    parallel_map(lambda part: rows_at(part).dot(matrix, out=out[part]), parts)
+    return out
 
 
 def gradients(result: Value, slope: Real, of: dict[str, Value]) -> dict[str, Real]:

@@ -1,13 +1,14 @@
 """The molecule on a working grid of its own, so that every later step sees the same sampling."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import ndimage
 
 from frazil.data import Flags, Index, Map, Real
+from frazil.data.regions import Box, bounds
+from frazil.maps.resample import along_axes
 
 MARGIN_ANGSTROMS = 3.0
 """Regions reach this far beyond the contour, so density that the level breaks up still has neighbours."""
@@ -20,21 +21,15 @@ _DUST_SHARE = 0.03
 _SINC_LOBES = 6
 
 
-def _filtered(values: Real, matrix_for: Callable[[int], Real]) -> Real:
-    """Multiply each axis by the (new, old) matrix for its length."""
-    z, y, x = (matrix_for(size).astype(np.float32) for size in values.shape)
-    return np.tensordot(z, y @ (values @ x.T), axes=1)
-
-
 @lru_cache(maxsize=64)
-def _gaussian(deviation_voxels: float, size: int) -> Real:
+def gaussian_matrix(deviation_voxels: float, size: int) -> Real:
     steps = np.subtract.outer(np.arange(size), np.arange(size)) / deviation_voxels
     return np.exp(-np.minimum(steps**2, 16) / 2) * (np.abs(steps) < 4) / (deviation_voxels * np.sqrt(2 * np.pi))
 
 
 def gaussian_blur(values: Real, deviation_voxels: float) -> Real:
     """With 0 beyond the box. As matrix products, a wide blur costs no more than a narrow one."""
-    return _filtered(values, partial(_gaussian, deviation_voxels))
+    return along_axes(values, (gaussian_matrix(deviation_voxels, size) for size in values.shape))
 
 
 @dataclass(frozen=True)
@@ -63,21 +58,12 @@ def level_enclosing(values: Real, voxels: float) -> float:
     return float(np.partition(values, rank, axis=None)[rank])
 
 
-def bounds(mask: Flags, padding: int) -> tuple[slice, ...]:
-    (box,) = ndimage.find_objects(mask.view(np.uint8))
-    return padded(box, padding, mask.shape)
-
-
-def padded(box: tuple[slice, ...], padding: int, shape: tuple[int, ...]) -> tuple[slice, ...]:
-    return tuple(slice(max(s.start - padding, 0), min(s.stop + padding, n)) for s, n in zip(box, shape, strict=True))
-
-
 def nearest_labelled(labels: Index) -> Index:
     """Every voxel takes the label of the nearest one that is not 0."""
     return labels[tuple(ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True))]
 
 
-def _resampled(values: Real, box: tuple[slice, ...], step: float) -> Real:
+def _resampled(values: Real, box: Box, step: float) -> Real:
     """Windowed sinc interpolation, with the band limit of the coarser grid."""
 
     def sinc(size: int) -> Real:
@@ -85,7 +71,7 @@ def _resampled(values: Real, box: tuple[slice, ...], step: float) -> Real:
         matrix = np.sinc(offsets) * np.sinc(offsets / _SINC_LOBES) * (np.abs(offsets) < _SINC_LOBES)
         return matrix / matrix.sum(axis=1, keepdims=True)
 
-    return _filtered(values[box], sinc)
+    return along_axes(values[box], map(sinc, values[box].shape))
 
 
 def _without_specks(mask: Flags, pixel_angstroms: float) -> Flags:

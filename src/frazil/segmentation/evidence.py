@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from frazil.compute.threads import parallel_map
 from frazil.data import Index, Real
+from frazil.data.regions import highest_rows
 from frazil.data.scorer import Network
 from frazil.segmentation.body import Body
 from frazil.segmentation.cells import cells_of
@@ -67,8 +69,8 @@ class Sharpened:
 
 def sharpened(body: Body) -> Sharpened:
     white = replace(body, values=whitened(body))
-    blurs = [white.blurred(scale) for scale in SCALES_ANGSTROMS]
-    raw, (fine, _, medium, _, coarse, *_) = white.contrast, blurs
+    raw, blurs = white.contrast, parallel_map(white.blurred, SCALES_ANGSTROMS)
+    fine, _, medium, _, coarse, *_ = blurs
     bands = [raw, raw - fine, fine - medium, medium - coarse, medium, coarse]
     deviations = np.array([band[body.domain].std() for band in bands]) + np.float32(1e-30)
     gains = 1 / np.maximum(deviations, _WEAKEST_BAND * deviations[0])
@@ -100,13 +102,6 @@ def _valleys(body: Body, blurs: list[Real], middles: Real, across: Real) -> list
     return rises
 
 
-def _highest(values: Real, index: Index, count: int) -> Index:
-    """For each number in `index`, the row that has the highest value."""
-    rows, rising = np.zeros(count, np.int64), np.argsort(values, kind="stable")
-    rows[index[rising]] = rising
-    return rows
-
-
 def survey(body: Body, group: PlacedGroup, tracer: Network, looks: int) -> Survey:
     turns, order, pixel = Turns.of(group.rotations), len(group), body.pixel_angstroms
     sharp = sharpened(body)
@@ -131,7 +126,7 @@ def survey(body: Body, group: PlacedGroup, tracer: Network, looks: int) -> Surve
     faces = Tally(sums, middles[:, :PEAK_FIELDS]).pooled(contact_of, len(keys))
     (low, high), area = np.divmod(keys, nodes * order), faces.sums[:, :1]
 
-    peaks = np.flatnonzero(body.domain)[_highest(fields[:, 0], region, nodes * order)]
+    peaks = np.flatnonzero(body.domain)[highest_rows(fields[:, 0], region, nodes * order)]
     same_summit = [group_of[low] == group_of[high] for group_of in scale_space_groups(peaks, blurs)]
     cores = means_by(points, region, np.exp(1.5 * np.minimum(fields[:, 0], 5)))
     valleys = _valleys(body, blurs, means_by(halfway, contact_of), cores[high] - cores[low])

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from frazil.data import Map
-from frazil.segmentation.body import level_enclosing
+from frazil.maps.resample import along_axes
+from frazil.segmentation.body import gaussian_matrix, level_enclosing
 
 ANGSTROMS3_PER_KILODALTON = 1210.0
 _ENVELOPE_BLUR_ANGSTROMS, _ENVELOPE_SHARE = 3.0, 0.5
@@ -18,7 +19,8 @@ def estimate_level(density: Map, kilodaltons: float | None = None) -> float:
     """
     values, pixel = density.values, density.pixel_angstroms
     step = max(int(_ENVELOPE_BLUR_ANGSTROMS / pixel), 1)
-    blurred = ndimage.gaussian_filter(values, _ENVELOPE_BLUR_ANGSTROMS / pixel, truncate=3)[::step, ::step, ::step]
+    blurs = (gaussian_matrix(_ENVELOPE_BLUR_ANGSTROMS / pixel, size)[::step] for size in values.shape)
+    blurred = along_axes(values, (blur / blur.sum(axis=1, keepdims=True) for blur in blurs))
     above = np.maximum(blurred - np.median(blurred), 0).astype(float)
     typical = (above**3).sum() / max((above**2).sum(), 1e-300)
     molecule = above > _ENVELOPE_SHARE * typical

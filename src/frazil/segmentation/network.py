@@ -1,10 +1,12 @@
 """A network that judges rows of features. Rows that are the contacts of a graph can also pass messages."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from frazil.compute.jit import portable, samples, tasks
 from frazil.data import Index, Real
 from frazil.data.scorer import ROW_WEIGHTS, SQUARE_WEIGHTS, Network, rounds_in
 from frazil.segmentation.autodiff import Incidence, Value
@@ -27,14 +29,27 @@ class Rows:
         return cls(np.vstack([part.features for part in parts]), ends, np.hstack([part.areas for part in parts]))
 
     def with_columns(self, columns: list[Real]) -> Rows:
-        return replace(self, features=np.column_stack([self.features, *columns]).astype(np.float32, copy=False))
+        return replace(self, features=table_of([self.features, *columns]))
+
+
+def table_of(columns: list[Real]) -> Real:
+    """`np.column_stack` in float32. It is stored column by column, which is several times as fast to fill."""
+    return np.concatenate([np.atleast_2d(column.T) for column in columns], dtype=np.float32).T
+
+
+@portable
+def _scale(features: Real, centres: Real, scales: Real, z: Real) -> None:
+    for row in tasks(0, len(z)):
+        for column in samples(len(centres)):
+            scaled = (features[row, column] - centres[column]) / scales[column]
+            z[row, column] = scaled / math.sqrt(np.float32(1) + scaled * scaled / np.float32(WIDEST_INPUT**2))
+        z[row, len(centres)] = 1
 
 
 def inputs(network: Network, features: Real) -> Real:
     """Long tails are drawn in, so that a map unlike any seen before gets a moderate answer."""
-    z = np.ones_like(features, np.float32, "C", shape=(len(features), features.shape[1] + 1))
-    scaled = (features - network.centres) / network.scales
-    z[:, :-1] = scaled / np.sqrt(1 + (scaled / WIDEST_INPUT) ** 2)
+    z = np.empty_like(features, np.float32, "C", shape=(len(features), features.shape[1] + 1))
+    _scale(features.astype(np.float32, "C", copy=False), network.centres, network.scales, z)
     return z
 
 

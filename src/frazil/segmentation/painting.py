@@ -6,46 +6,49 @@ import numpy as np
 from scipy import ndimage
 
 from frazil.data import Flags, Index, Map, Real
-from frazil.segmentation.body import ALL_NEIGHBOURS, MARGIN_ANGSTROMS, Body, nearest_labelled, padded
-from frazil.segmentation.sampling import values_at
+from frazil.data.regions import bounds, padded
+from frazil.maps.resample import along_axes
+from frazil.segmentation.body import ALL_NEIGHBOURS, MARGIN_ANGSTROMS, Body, nearest_labelled
 
 _SMOOTHING_ANGSTROMS = 3.0
 _MARGIN_WEIGHT = 0.2
 _CRUMB_SHARE = 0.05
 
 
-def _places(body: Body, density: Map, points: Index) -> Real:
-    """The map's voxels, in voxels of the body."""
-    return (points * density.pixel_angstroms - body.corner_angstroms) / body.pixel_angstroms
+def _places(body: Body, density: Map) -> list[Real]:
+    """Along each axis, where the map's voxels lie on the body's grid."""
+    axes = zip(density.values.shape, body.corner_angstroms, strict=True)
+    return [(np.arange(size) * density.pixel_angstroms - corner) / body.pixel_angstroms for size, corner in axes]
 
 
 def nearest_at(body: Body, labels: Index, density: Map, mask: Flags) -> Index:
     """The nearest of the labels on the body's grid, for each voxel of a mask on the map's."""
-    voxels = np.rint(_places(body, density, np.argwhere(mask))).astype(int)
-    return nearest_labelled(labels).ravel()[np.ravel_multi_index(tuple(voxels.T), labels.shape, mode="clip")]
+    nearest, window = nearest_labelled(labels), bounds(mask)
+    for axis, (places, side) in enumerate(zip(_places(body, density), window, strict=True)):
+        nearest = nearest.take(np.rint(places[side]).astype(int), axis, mode="clip")
+    return nearest[mask[window]]
+
+
+def _interpolation(places: Real, side: slice) -> tuple[slice, Real]:
+    """The run of the `places` that a side of a box reaches, and the matrix that interpolates onto them."""
+    run = slice(*np.searchsorted(places, [side.start - 1, side.stop]))
+    return run, np.maximum(1 - np.abs(places[run, None] - np.arange(side.start, side.stop)), 0)
 
 
 def _voted(body: Body, segments: Index, density: Map, level: float) -> Index:
     """Each voxel above the level goes to the segment with the most density around it."""
-    points = np.argwhere(density.values >= level)
-    places = _places(body, density, points)
-    near = values_at(np.pad(body.domain, 1), places + 1) > 0
-    points, places = points[near], places[near]
     excess = np.maximum(body.values - body.values[body.inside].min(), 0)
     weights = (_MARGIN_WEIGHT + excess / (excess[body.inside].mean() + 1e-30)).astype(np.float32)
-    deviation = max(_SMOOTHING_ANGSTROMS / body.pixel_angstroms, 1)
-    most, winners = np.zeros(len(points)), np.zeros(len(points), np.int32)
+    deviation, places = max(_SMOOTHING_ANGSTROMS / body.pixel_angstroms, 1), _places(body, density)
+    most, labels = np.zeros(density.values.shape, np.float32), np.zeros(density.values.shape, np.int32)
     for label, tight in enumerate(ndimage.find_objects(segments), 1):
         if tight is not None:
             box = padded(tight, int(3 * deviation) + 1, segments.shape)
-            low, high = np.array([(side.start, side.stop) for side in box]).T
-            rows = np.flatnonzero(((places > low - 1) & (places < high)).all(axis=1))
+            window, matrices = zip(*map(_interpolation, places, box, strict=True), strict=True)
             support = ndimage.gaussian_filter(weights[box] * (segments[box] == label), deviation, truncate=3)
-            votes = values_at(support, places[rows] - low)
-            won = votes > most[rows]
-            most[rows[won]], winners[rows[won]] = votes[won], label
-    labels = np.zeros(density.values.shape, np.int32)
-    labels[tuple(points.T)] = winners
+            votes, near = along_axes(support, matrices), along_axes(body.domain[box], matrices) > 0
+            won = (votes > most[window]) & near & (density.values[window] >= level)
+            most[window][won], labels[window][won] = votes[won], label
     return labels
 
 

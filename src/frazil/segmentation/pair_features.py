@@ -7,7 +7,7 @@ import numpy as np
 from frazil.data import Real
 from frazil.segmentation.evidence import FIELD_SUMS, INSIDE, NUCLEIC, SIZE, SURFACE
 from frazil.segmentation.graph import Graph
-from frazil.segmentation.network import Rows
+from frazil.segmentation.network import Rows, table_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Setting:
 
 def shapes(moments: Real) -> tuple[Real, Real]:
     """Centres (n, 3) and covariances (n, 3, 3), which count the spread within a voxel too."""
-    means = moments / moments[:, 3:, 3:]
+    means = np.asfortranarray(moments) / moments[:, 3:, 3:]  # NumPy is fast only if its inner loops are long.
     centres = means[:, :3, 3]
     return centres, means[:, :3, :3] - centres[:, :, None] * centres[:, None] + np.eye(3) / 3
 
@@ -62,15 +62,15 @@ def pair_features(graph: Graph, setting: Setting) -> Rows:
     rim = boundaries.sums[:, SIZE] + 1e-6
     with_mates = np.bincount(first, area * (first == second), len(graph)) / rim
     alone = [np.log(size), volume / size, with_mates, np.log1p(own[:, SURFACE] / rim), fields[:, [1, 3, 6]], loose]
-    regions = np.column_stack([*alone, own[:, NUCLEIC] / size, graph.regions.peaks[:, 0], boundaries.peaks[:, 0]])
+    regions = table_of([*alone, own[:, NUCLEIC] / size, graph.regions.peaks[:, 0], boundaries.peaks[:, 0]])
     ratios = [size[a] / size[b], area, area / rim[a], area / rim[b], area / np.cbrt(size[a]) ** 2]
     ratios += [apart2 / np.cbrt(both) ** 2]
     ratios += [apart2**2 / _dot(step, np.einsum("nij,nj->ni", part, step)).clip(1e-12) for part in (spread_a, spread_b)]
     columns = [
         np.broadcast_to(setting.texture, (len(a), len(setting.texture))),
-        *(regions[a], regions[b], np.log(np.column_stack(ratios)), a == b, means, contacts.peaks, loose_union),
+        *(regions[a], regions[b], np.log(table_of(ratios)), a == b, means, contacts.peaks, loose_union),
         loose_union - (loose[a] * size[a, None] + loose[b] * size[b, None]) / both[:, None],
         _dot(step, centre) ** 2 / (apart2 * _dot(centre, centre) + 1e-6),
         _dot(centre, centre) / radius2,
     ]
-    return Rows(np.column_stack(columns).astype(np.float32), np.array([a, b]), area)
+    return Rows(table_of(columns), np.array([a, b]), area)
