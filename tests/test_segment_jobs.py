@@ -230,7 +230,14 @@ def test_scorers_of_another_version_or_of_the_wrong_shape_are_refused(tmp_path):
             load_scorer(tmp_path / f"{name}.npz")
 
 
-def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_path, monkeypatch):
+@pytest.fixture
+def short_courses(monkeypatch):
+    monkeypatch.setattr("frazil.segmentation.validation.Effort", partial(Effort, population=6, patience=2))
+    monkeypatch.setattr("frazil.segmentation.rehearsal._MOST_MAPS", 4)
+    monkeypatch.setattr("frazil.segmentation.fitting._FEWEST_STEPS", 50)
+
+
+def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_path, monkeypatch, short_courses):
     clusters = {name: place // 2 + 1 for place, name in enumerate("abcdefgh")}
     for seed, name in enumerate(clusters, 1):
         write_model(tmp_path / f"{name}.pdb", uneven_chains(seed))
@@ -240,7 +247,6 @@ def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_pat
     (tmp_path / "index.csv").write_text("\n".join(["name,sequence_cluster", *rows]))
     small = TracingCourse(16, 4, 16, 4, repeats=1, uses=12)
     monkeypatch.setattr("frazil.jobs.train_segmenter.train_tracer", partial(train_tracer, course=small))
-    monkeypatch.setattr("frazil.segmentation.validation.Effort", partial(Effort, population=6, patience=2))
     with pytest.raises(frazil.InputError, match="1 usable cluster"):
         frazil.train_segmenter(tmp_path, exclude="a,c,e", out=tmp_path / "out")
     with monkeypatch.context() as patch, pytest.raises(TypeError):
@@ -255,7 +261,7 @@ def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_pat
     assert frazil.segment(files / "map.mrc", out=tmp_path / "used", **options).summary["matching_iou"] > 0.8
 
 
-def test_training_can_keep_a_tracer_and_fits_the_rest_anew(tmp_path):
+def test_training_can_keep_a_tracer_and_fits_the_rest_anew(tmp_path, short_courses):
     for seed in (1, 2):
         write_model(tmp_path / f"{seed}.pdb", uneven_chains(seed))
     write_scorer(given := tmp_path / "scorer.npz", before := load_scorer())
