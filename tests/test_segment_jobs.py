@@ -213,6 +213,13 @@ def test_bad_options_are_refused_and_nothing_is_written(files, tmp_path, options
     assert not list(tmp_path.glob("out/*.mrc"))
 
 
+@pytest.mark.parametrize("shape", [(7, 40, 40), (8, 8, 2049)])
+def test_a_map_with_too_short_or_too_long_a_side_is_refused(tmp_path, rng, shape):
+    mrcfile.write(tmp_path / "map.mrc", rng.random(shape, np.float32), voxel_size=PIXEL)
+    with pytest.raises(frazil.InputError, match="8 to 2048 a side"):
+        frazil.segment(tmp_path / "map.mrc", out=tmp_path / "out")
+
+
 def test_a_model_in_another_frame_is_refused(files, tmp_path):
     write_model(tmp_path / "far.pdb", [chain + 200 for chain in uneven_chains()])
     with pytest.raises(frazil.InputError, match="map's frame"):

@@ -11,7 +11,8 @@ from frazil.jobs.map_files import read_structured_map
 from frazil.segmentation.level import estimate_level
 from frazil.segmentation.truth import REACH_ANGSTROMS, SMALLEST_CHAIN_ATOMS, subunit_of_atoms, true_labels
 
-SMALLEST_SIDE, MOST_VOXELS = 8, 640**3
+SMALLEST_SIDE, LONGEST_SIDE, MOST_VOXELS = 8, 2048, 640**3
+"""Filters are square matrices as long as a side."""
 SMALLEST_MOLECULE_ANGSTROMS3 = 2000.0
 _FEWEST_VOXELS_ABOVE, _LARGEST_SHARE_ABOVE = 30, 0.6
 _LEAST_SHARE_MODELLED = 0.2
@@ -19,10 +20,10 @@ _LEAST_SHARE_MODELLED = 0.2
 
 def load_density(path: Path, pixel_size: float | None = None) -> Map:
     shape = read_header(path).shape
-    if min(shape) < SMALLEST_SIDE or np.prod(shape, dtype=float) > MOST_VOXELS:
+    if min(shape) < SMALLEST_SIDE or max(shape) > LONGEST_SIDE or np.prod(shape, dtype=float) > MOST_VOXELS:
         raise InputError(
-            f"{path} is {' x '.join(map(str, shape[::-1]))} voxels. Give a 3D map of at least {SMALLEST_SIDE} a side, "
-            "cropped or binned to at most 640³ in all."
+            f"{path} is {' x '.join(map(str, shape[::-1]))} voxels. Give a 3D map of {SMALLEST_SIDE} to "
+            f"{LONGEST_SIDE} a side, cropped or binned to at most 640³ in all."
         )
     density = read_structured_map(path, pixel_size)
     return Map(density.values, pixel_size or density.pixel_angstroms, density.origin_angstroms)
