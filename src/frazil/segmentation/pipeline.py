@@ -63,13 +63,15 @@ def segment_map(
     with stage("borders"):
         labels = paint(surveyed.body, surveyed.painted(problem.labels(best)), density, level)
         piece_of = problem.labels(Grouping.apart(len(problem.graph)))
-        pieces = nearest_at(surveyed.body, surveyed.painted(piece_of), density, labelled := labels > 0)
-    sizes = np.bincount(labels[labelled], minlength=best.count * order + 1)[1:].reshape(-1, order)
+        labelled = labels > 0
+        pieces = nearest_at(surveyed.body, surveyed.painted(piece_of), density, labelled)
+    unranked = labels[labelled]
+    sizes = np.bincount(unranked, minlength=best.count * order + 1)[1:].reshape(-1, order)
     ranked = np.arange(sizes.size).reshape(-1, order)[np.argsort(-sizes.sum(axis=1), kind="stable")].ravel()
     ranked = ranked[sizes.ravel()[ranked] > 0]
     numbers = np.zeros(sizes.size + 1, np.int32)
     numbers[ranked + 1] = np.arange(len(ranked)) + 1
-    labels[labelled] = numbers[labels[labelled]]
+    labels[labelled] = numbers[unranked]
     ious = expected_ious(scorer.fitness, segment_features(problem, best)).clip(0, 1)[ranked // order]
     mate_sets = np.cumsum(np.diff(ranked // order, prepend=-1) != 0)
     return Segmentation(labels, pieces, mate_sets, ious, np.array(history))
