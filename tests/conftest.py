@@ -11,12 +11,17 @@ from frazil.data import Map
 from frazil.formats.mrc import write_map
 from frazil.jobs import gpus
 
+COSTLY_FIXTURES = {"sorted_2d", "surveyed", "result"}
+
 
 @pytest.hookimpl(tryfirst=True)  # Before xdist reads the marks.
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to one worker, so that it is made once."""
+    """Tests that share a costly fixture go to one worker, so that it is made once. The others fill the gaps."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("demo" if "demo" in item.fixturenames else item.path.stem))
+        if "demo" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("demo"))
+        elif COSTLY_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.fixture
@@ -61,6 +66,13 @@ def demo(tmp_path_factory):
     shutil.copytree(folder / "demo", folder / "killed")
     (folder / "printed.txt").write_bytes(subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT))
     return frazil.read_result(folder / "demo")
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """For tests that compare two runs of a job: the work that does not shrink with the particles is cut short."""
+    monkeypatch.setattr("frazil.bayes.abinitio._EFFORTS", [(100, 16, 10)] * 2)
+    monkeypatch.setattr("frazil.covariance.low_resolution._HIGHEST_DEGREE", 6)
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ def test_a_visible_gpu_that_cannot_be_used_is_reported(unusable_gpu, refined, tm
     assert not (tmp_path / "cuda").exists()
 
 
-def test_the_check_runs_every_job_on_both_devices(stand_in, tmp_path):
+def test_the_check_runs_every_job_on_both_devices(stand_in, brief, tmp_path):
     checked = frazil.check_gpu(n=400, box=32, out=tmp_path).summary["jobs"]
     assert len(checked) == 6
     assert all(row["passed"] for row in checked.values())

@@ -1,5 +1,6 @@
 """The pages, in a real browser."""
 
+import json
 import os
 import shlex
 import shutil
@@ -15,7 +16,6 @@ from frazil.jobs import live
 from frazil.report.page import write_page
 from frazil.report.surfaces import surfaces
 
-TRACES = "drawing => drawing.data.map(({name, x, y, z, i, j, k}) => ({name, x, y, z, i, j, k}))"
 expect.set_options(timeout=30_000)
 
 
@@ -46,6 +46,11 @@ def saved(page, figure, button):
     return download.value.path().read_bytes()
 
 
+def meshes_in(drawing):
+    """As JSON, which is ten times as fast as Playwright's own way with long arrays."""
+    return json.loads(drawing.evaluate("drawing => JSON.stringify(drawing.data, [...'xyzijk'])"))
+
+
 def slide_to(page, position):
     """The level that the page then shows."""
     shown = page.locator("output").inner_text()
@@ -66,7 +71,7 @@ def test_the_runs_page_shows_the_states_and_subunits_and_gives_commands(page, de
     widths = []
     for state in ("State 1", "State 2"):
         viewer.get_by_role("button", name=state, exact=True).click()
-        (surface,) = drawing.evaluate(TRACES)
+        (surface,) = meshes_in(drawing)
         widths.append(np.hypot(surface["x"], surface["y"]).mean())
     assert widths[1] > widths[0] + 1  # The arms of the rarer state are open.
 
@@ -95,7 +100,7 @@ def test_the_surface_lies_at_the_sliders_level_and_can_be_turned_and_saved(page,
     drawing, levels = page.locator(".drawing"), []
     for position in ("90", "200"):
         levels.append(slide_to(page, position))
-        (surface,) = drawing.evaluate(TRACES)
+        (surface,) = meshes_in(drawing)
         points = np.transpose([surface[axis] for axis in "xyz"]) - centre * pixel
         radius = pixel * deviation * np.sqrt(-2 * np.log(levels[-1]))
         assert np.linalg.norm(points, axis=1) == pytest.approx(radius, abs=0.15)

@@ -26,7 +26,7 @@ from frazil.segmentation.rewiring import rewired
 from frazil.segmentation.sharing import ANSWER_COUNT, tracer_sharing
 from frazil.segmentation.tracer import spread_weights, traced
 from frazil.segmentation.tracer_training import TracingCourse, train_tracer
-from frazil.segmentation.tracing_lessons import tracing_lesson
+from frazil.segmentation.tracing_lessons import TracingLesson, tracing_lesson
 from frazil.segmentation.truth import is_nucleic, subunit_of_atoms
 
 
@@ -204,16 +204,34 @@ def test_the_contacts_that_chains_cross_join_each_subunit_and_no_two():
     assert len(set(held.argmax(axis=0))) == 3
 
 
-@pytest.mark.parametrize("on_gpu", [False, True])
-def test_the_tracer_learns_where_a_backbone_runs_in_a_map_that_it_has_not_seen(on_gpu, request):
+def test_the_tracer_learns_where_a_backbone_runs_in_a_map_that_it_has_not_seen():
     rng, make = np.random.default_rng(0), partial(simulated_map, hairpins(), 5.0)
     unseen = tracing_lesson(make(rng), 40, rng)
-    with device.using_gpu(request.getfixturevalue("stand_in") if on_gpu else None):
-        tracer = train_tracer([make], rng, TracingCourse(16, 4, 16, 4, repeats=6, uses=150, rate=0.03, decay=0.05))
+    tracer = train_tracer([make], rng, TracingCourse(16, 4, 16, 4, repeats=6, uses=150, rate=0.03, decay=0.05))
     lattice = lattice_on(unseen.scene, 0, rng)
     log_odds = traced(spread_weights(tracer), inputs(tracer, lattice.features), lattice).array
     found, answers, matter = (array[:, :-1:ANSWER_COUNT] for array in (log_odds, *unseen.answers(lattice)))
     assert np.corrcoef(1 / (1 + np.exp(-found[matter > 0])), answers[matter > 0])[0, 1] > 0.7
+
+
+def test_a_gpu_takes_the_same_steps_as_the_cpu(stand_in):
+    """With one lesson a step, as a GPU draws several in another way."""
+    tracers, make = [], partial(simulated_map, hairpins(), 9.0)
+    for gpu in (None, stand_in):
+        with device.using_gpu(gpu), using_threads(1):
+            tracers.append(train_tracer([make], np.random.default_rng(0), TracingCourse(16, 4, 16, 1, 2, uses=10)))
+    for name, weights in tracers[0].weights.items():
+        np.testing.assert_allclose(tracers[1].weights[name], weights, atol=1e-3)
+
+
+def test_stacked_lessons_teach_what_they_teach_alone(rng):
+    def taught(lesson):
+        lattice = lattice_on(lesson.scene, 0, rng)
+        answers, matter = lesson.answers(lattice)
+        return np.hstack([lattice.features, matter, answers * matter])
+
+    lessons = [tracing_lesson(simulated_map(hairpins(), 9.0, rng), 16, rng) for _ in range(3)]
+    np.testing.assert_array_equal(taught(TracingLesson.stacked(lessons)), np.vstack([*map(taught, lessons)]))
 
 
 def test_a_gpu_whose_gradients_are_wrong_is_found_out(stand_in):

@@ -66,9 +66,9 @@ def die_at_round(monkeypatch, number):
 
 @pytest.mark.parametrize(
     ("name", "options", "fatal_round"),
-    [("classify2d", {"k": 6}, 8), ("abinitio", {}, 30), ("classify3d", {"k": 2, "search": "local"}, 9)],
+    [("classify2d", {"k": 6}, 8), ("abinitio", {}, 24), ("classify3d", {"k": 2, "search": "local"}, 9)],
 )
-def test_every_kind_of_job_resumes(truth, tmp_path, monkeypatch, name, options, fatal_round):
+def test_every_kind_of_job_resumes(truth, brief, tmp_path, monkeypatch, name, options, fatal_round):
     star, job = frazil.simulate(truth, n=200, snr=1, out=tmp_path / "images") / "particles.star", getattr(frazil, name)
     unbroken = job(star, out=tmp_path / "unbroken", **options)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -137,7 +137,7 @@ def test_an_archive_can_name_only_frazils_own_types(tmp_path):
         archive.read_archive(tmp_path / "odd.npz")
 
 
-def test_variability_resumes(simulated, tmp_path, monkeypatch):
+def test_variability_resumes(simulated, brief, tmp_path, monkeypatch):
     unbroken = frazil.variability(simulated / "particles.star", out=tmp_path / "unbroken")
 
     def interrupted(*_):

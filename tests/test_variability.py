@@ -185,7 +185,7 @@ def test_a_part_that_one_subunit_lacks_is_found_at_every_site(tmp_path):
     # Each copy's own map must have its gap where that copy's turn has put it.
     lacking, turns = rows_of(star)["rlnClassNumber"].to_numpy() == 2, point_group("D3").rotations
     gaps = np.einsum("sij,nj,ti->nst", turns, given @ site[0], turns @ site[0]).argmax(axis=2)
-    at_sites = (result.coordinates @ found @ parts.reshape(6, -1).T).reshape(-1, 6, 6)
+    at_sites = (result.coordinates @ (found @ parts.reshape(6, -1).T)).reshape(-1, 6, 6)
     assert np.mean((at_sites.argmin(axis=2) == gaps)[lacking]) > 0.95
 
 
@@ -198,15 +198,10 @@ def test_symmetric_states_beyond_the_first_candidates_are_found(tmp_path):
     assert sum(np.bincount(truth[found == number]).max() for number in (1, 2, 3)) > 0.97 * len(truth)
 
 
-def test_symmetry_gives_the_same_result_on_a_stand_in_gpu(tmp_path, monkeypatch):
-    pytest.importorskip("cupy", reason="needs the gpu-checks group")
-    from stand_in_gpu import StandInGpu
-
+def test_symmetry_gives_the_same_result_on_a_stand_in_gpu(stand_in, brief, tmp_path):
     body, ring = (subunits_of("C3", centres).sum(axis=0) for centres in (BODY[:8], SITES[:1]))
     star = simulated(tmp_path, [body, body + 2 * ring], n=400)
-    on_cpu = frazil.variability(star, sym="C3", components=1, out=tmp_path / "cpu")
-    monkeypatch.setattr("frazil.jobs.gpus.visible_gpus", lambda: ["0"])
-    monkeypatch.setattr("frazil.jobs.gpus.open_gpu", lambda name: StandInGpu())
+    on_cpu = frazil.variability(star, sym="C3", components=1, device="cpu", out=tmp_path / "cpu")
     on_gpu = frazil.variability(star, sym="C3", components=1, device="cuda", out=tmp_path / "gpu")
     assert on_gpu.rank == on_cpu.rank == 1
     assert correlation(on_gpu.coordinates, on_cpu.coordinates) > 0.999
@@ -222,7 +217,7 @@ def test_one_icosahedral_state_has_rank_zero_and_no_pass_visits_the_copies(tmp_p
 
 
 @pytest.mark.parametrize(("width", "passes"), [(1.0, 15), (5.0, 14)])
-def test_the_band_of_the_mean_widens_as_far_as_the_signal_goes(tmp_path, monkeypatch, width, passes):
+def test_the_band_of_the_mean_widens_as_far_as_the_signal_goes(brief, tmp_path, monkeypatch, width, passes):
     truth = resize(blobs(BODY, width), 64)
     star = simulated(tmp_path, [truth], n=400, snr=0.5)
     whole = frazil.variability(star, components=1, out=tmp_path / "whole")
@@ -232,7 +227,7 @@ def test_the_band_of_the_mean_widens_as_far_as_the_signal_goes(tmp_path, monkeyp
     assert correlation(stepwise.mean.values, truth) > correlation(whole.mean.values, truth) - 1e-3 > 0.97
 
 
-def test_each_fsc_stays_with_its_component_when_a_pass_reorders_them(star, tmp_path, monkeypatch):
+def test_each_fsc_stays_with_its_component_when_a_pass_reorders_them(star, brief, tmp_path, monkeypatch):
     curves = []
 
     def both_ways(band, basis):
