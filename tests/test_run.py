@@ -98,7 +98,7 @@ def test_the_tutorial_does_what_it_says(demo, monkeypatch, capsys):
     assert sorted(path for path in again.folder.iterdir() if path.is_dir()) == [s.folder for s in again.steps.values()]
 
 
-def test_a_state_that_breaks_the_symmetry_is_refined_once_and_without_it(tmp_path):
+def test_a_state_that_breaks_the_symmetry_is_refined_once_and_without_it(brief, tmp_path):
     ring = specimen("C2")
     bound = ring + 0.12 * ring.sum() * gaussians(np.array([[11.0, -7, 2]]), 1.8, BOX)
     images = frazil.simulate(frazil.Map(ring, PIXEL), frazil.Map(bound, PIXEL), n=700, snr=0.5, out=tmp_path / "images")

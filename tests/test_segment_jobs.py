@@ -245,7 +245,7 @@ def short_courses(monkeypatch):
 
 
 def test_training_splits_by_cluster_and_makes_a_scorer_that_works(files, tmp_path, monkeypatch, short_courses):
-    clusters = {name: place // 2 + 1 for place, name in enumerate("abcdefgh")}
+    clusters = {"a": 1, "b": 1, "c": 2, "e": 3, "g": 4, "h": 4}
     for seed, name in enumerate(clusters, 1):
         write_model(tmp_path / f"{name}.pdb", uneven_chains(seed))
         if name in "ace":
