@@ -70,7 +70,7 @@ def demo(tmp_path_factory):
 
 @pytest.fixture
 def brief(monkeypatch):
-    """For tests of easy data, or that compare two runs: the work that does not shrink with the particles is cut short."""
+    """For tests of easy data, or that compare two runs: less of the work that does not shrink with the particles."""
     monkeypatch.setattr("frazil.bayes.abinitio._EFFORTS", [(100, 16, 10)] * 2)
     monkeypatch.setattr("frazil.covariance.low_resolution._HIGHEST_DEGREE", 6)
 

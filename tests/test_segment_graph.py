@@ -18,10 +18,10 @@ from frazil.segmentation.euler import EulerTerms
 from frazil.segmentation.evidence import INSIDE, NUCLEIC, SIZE
 from frazil.segmentation.evolution import Breeder, Effort, evolve, scale_space_judge
 from frazil.segmentation.merging import merged
-from frazil.segmentation.pair_features import shapes
 from frazil.segmentation.pipeline import survey_map
 from frazil.segmentation.problem import Knowledge, problem_on
 from frazil.segmentation.sampling import turned_values
+from frazil.segmentation.shapes import Shapes
 from frazil.segmentation.symmetry import find_symmetry
 from frazil.segmentation.truth import agreement
 from frazil.segmentation.watershed import segger_steps, summits
@@ -155,7 +155,7 @@ def test_a_contracted_graph_holds_what_the_voxels_do(problem, surveyed):
     faces = sum(((view[1:] != view[:-1]) & (view[1:] * view[:-1] > 0)).sum() for view in views)
     assert small.contacts.sums[:, SIZE].sum() * order == pytest.approx(4 * faces, rel=1e-5)
     centres = np.array(ndimage.center_of_mass(labels > 0, labels, np.arange(12) + 1))
-    expected = np.einsum("gij,nj->ngi", surveyed.group.rotations, shapes(small.moments)[0]).reshape(-1, 3)
+    expected = np.einsum("gij,nj->ngi", surveyed.group.rotations, Shapes.of(small.moments).centres.T).reshape(-1, 3)
     np.testing.assert_allclose(2 * (centres - surveyed.group.centre_voxels(body)), expected, atol=1.0)
 
 

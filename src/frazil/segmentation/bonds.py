@@ -10,9 +10,10 @@ from frazil.data.scorer import Network
 from frazil.segmentation.diffusion import diffusion_distances
 from frazil.segmentation.evidence import SIZE, Evidence
 from frazil.segmentation.graph import Graph, Tally
-from frazil.segmentation.network import Rows, predict
-from frazil.segmentation.pair_features import Setting, pair_features, shapes
+from frazil.segmentation.network import Rows, predict, stacked
+from frazil.segmentation.pair_features import Setting, pair_features
 from frazil.segmentation.rna import rna_angstroms3
+from frazil.segmentation.shapes import Shapes
 from frazil.segmentation.tracer import CHANCES
 
 CONTACT_FEATURES, MERGE_FEATURES = 84, 108
@@ -27,7 +28,7 @@ _CROSSING_ANGSTROMS2 = 100.0
 
 def _angstroms_to_mates(graph: Graph) -> Real:
     """A border must pass between a cell and its nearest mate."""
-    centres = shapes(graph.moments)[0]
+    centres = Shapes.of(graph.moments).centres.T
     mates = centres @ graph.turns.matrices[1:, :3, :3]
     return np.linalg.norm(mates - centres, axis=2).min(axis=0, initial=_FAR_ANGSTROMS)
 
@@ -36,10 +37,9 @@ def contact_features(evidence: Evidence) -> Rows:
     graph = evidence.graph
     rows = pair_features(graph, Setting(evidence.texture))
     distances = diffusion_distances(graph, rows.areas * special.expit(2 * graph.contacts.peaks[:, 0] - 2))
-    links = evidence.links
-    traced = [np.log(links + 0.01), links[:, CHANCES] / (links[:, :1] + 0.2)]
-    apart = [np.log(distances + 0.05), *_angstroms_to_mates(graph)[rows.ends]]
-    return rows.with_columns([*apart, *traced])
+    links = evidence.links.T
+    traced = np.log(links + 0.01), links[CHANCES] / (links[0] + 0.2)
+    return rows.with_features(np.log(distances.T + 0.05), _angstroms_to_mates(graph)[rows.ends], *traced)
 
 
 def bonded(evidence: Evidence, contact: Network) -> Graph:
@@ -53,7 +53,8 @@ def bonded(evidence: Evidence, contact: Network) -> Graph:
 
 
 def log_bonds(sums: Real) -> Real:
-    return np.log(sums[:, CROSSINGS.start : BOND + 1] + 3)
+    """(5, rows)."""
+    return np.log(stacked(sums.T[CROSSINGS.start : BOND + 1]) + 3)
 
 
 def merge_features(graph: Graph, setting: Setting) -> Rows:
@@ -61,9 +62,9 @@ def merge_features(graph: Graph, setting: Setting) -> Rows:
     rows, boundaries, share = pair_features(graph, setting), graph.boundaries, setting.in_subunits(graph)
     (a, b), bond, bonds = rows.ends, log_bonds(graph.contacts.sums), log_bonds(boundaries.sums)
     surplus = np.log(len(graph) / setting.count) if setting.count else -1.0
-    columns = [
-        *(bond, bond - bonds[a], bond - bonds[b], bond - 2 / 3 * np.log(graph.regions.sums[a, SIZE, None])),
-        *(boundaries.peaks[a, -2:], boundaries.peaks[b, -2:], share[a], share[b], share[a] + share[b]),
-        np.tile([surplus, 1 / (setting.count or -1)], (len(a), 1)),
-    ]
-    return rows.with_columns(columns)
+    log_sizes, peaks = np.log(graph.regions.sums[:, SIZE], dtype=np.float32), stacked(boundaries.peaks.T[-2:])
+    return rows.with_features(
+        *(bond, bond - bonds.take(a, axis=1), bond - bonds.take(b, axis=1), bond - 2 / 3 * log_sizes[a]),
+        *(peaks.take(a, axis=1), peaks.take(b, axis=1), share[a], share[b], share[a] + share[b]),
+        np.broadcast_to([[surplus], [1 / (setting.count or -1)]], (2, len(a))),
+    )

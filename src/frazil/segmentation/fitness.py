@@ -10,8 +10,8 @@ from frazil.segmentation.evidence import INSIDE, SIZE
 from frazil.segmentation.graph import Graph, Grouping, Tally
 from frazil.segmentation.lattice import SCENE_FEATURES
 from frazil.segmentation.network import Rows, predict
-from frazil.segmentation.pair_features import looseness, shapes
 from frazil.segmentation.problem import Problem
+from frazil.segmentation.shapes import Shapes
 
 PAPER_FEATURES, _PANEL_IOU = 5, 5
 FEATURE_COUNTS = {
@@ -50,10 +50,10 @@ def segment_features(problem: Problem, grouping: Grouping) -> Real:
     """The paper's features, then agreement with the panel, size, shape, and the evidence on the border."""
     graph, count, paper = problem.graph.contracted(grouping), grouping.count, paper_features(problem, grouping)
     size, volume = graph.regions.sums[:, [SIZE, INSIDE]].T
-    outer, in_panel, spreads = graph.boundaries.sums, problem.panel.ious(grouping), shapes(graph.moments)[1]
+    outer, in_panel, shapes = graph.boundaries.sums, problem.panel.ious(grouping), Shapes.of(graph.moments)
     usual = 2 * problem.panel.cut * (size / size.sum())[:, None]
     log_share = np.log(paper[:, 3] + 0.02) if problem.count else np.zeros(count)
-    lengths, loose = np.sqrt(np.abs(np.linalg.eigvalsh(spreads))), np.log(np.column_stack(looseness(spreads, size)))
+    lengths, loose = np.sqrt(np.abs(np.linalg.eigvalsh(shapes.spreads.T))), shapes.log_looseness().T
     joinable = problem.judge(graph)
     is_mate = graph.pairs[0] == graph.pairs[1]
     columns = [
@@ -61,7 +61,7 @@ def segment_features(problem: Problem, grouping: Grouping) -> Real:
         *(np.minimum(_likeness(volume, lengths), 1), loose, np.log(lengths[:, :2] / lengths[:, 2:])),
         special.expit(_strongest(graph, np.column_stack([np.where(is_mate, -10, joinable), joinable]))),
         graph.boundaries.peaks[:, [0, -2, -1]].clip(-3),
-        log_bonds(outer) - log_bonds(usual),
+        (log_bonds(outer) - log_bonds(usual)).T,
         np.log((outer[:, [SIZE, INSIDE]] + 30) / (usual[:, [SIZE, INSIDE]] + 30)),
         outer / np.cbrt(size[:, None]) ** 2,
     ]

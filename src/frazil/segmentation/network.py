@@ -28,13 +28,13 @@ class Rows:
         ends = np.hstack([part.ends + start for part, start in zip(parts, starts, strict=False)])
         return cls(np.vstack([part.features for part in parts]), ends, np.hstack([part.areas for part in parts]))
 
-    def with_columns(self, columns: list[Real]) -> Rows:
-        return replace(self, features=table_of([self.features, *columns]))
+    def with_features(self, *blocks: Real) -> Rows:
+        return replace(self, features=stacked(self.features.T, *blocks).T)
 
 
-def table_of(columns: list[Real]) -> Real:
-    """`np.column_stack` in float32. It is stored column by column, which is several times as fast to fill."""
-    return np.concatenate([np.atleast_2d(column.T) for column in columns], dtype=np.float32).T
+def stacked(*blocks: Real) -> Real:
+    """(features, n) from blocks of (n,) or (some, n). That way round it is several times as fast to fill."""
+    return np.concatenate([block if block.ndim == 2 else block[None] for block in blocks], dtype=np.float32)
 
 
 @portable
@@ -61,7 +61,7 @@ def scaled_to(features: Real) -> Network:
     return Network(centres, scales, {})
 
 
-def _after_messages(weights: dict[str, Value], rows: Rows, seen: Value, edges: Value) -> Value:
+def _after_messages(weights: dict[str, Value], rows: Rows, seen: Value) -> Value:
     """In each round a contact learns from its two regions, and a region from its contacts and from what those let
     through of its neighbours."""
     ends, signs = np.ascontiguousarray(rows.ends, np.int64), np.array([[1], [-1]], np.float32)
@@ -69,6 +69,7 @@ def _after_messages(weights: dict[str, Value], rows: Rows, seen: Value, edges: V
     shares, ones = (rows.areas / rims[ends]).astype(np.float32), np.ones(ends.shape, np.float32)
     both, across, mean, sided = (Incidence(ends, w, len(rims)) for w in (ones, signs * ones, shares, signs * shares))
     nodes = mean.to_nodes(seen) @ weights["nodes"] + sided.to_nodes(seen) @ weights["sides"]
+    edges = seen @ weights["edges"]
     for number in range(rounds_in(weights)):
         w = {name: weights[f"{name}{number}"] for name in (*SQUARE_WEIGHTS, *ROW_WEIGHTS)}
         own = nodes.normalised()
@@ -86,10 +87,9 @@ def forward(weights: dict[str, Value], rows: Rows) -> Value:
     if "linear" in weights:
         return Value(rows.features) @ weights["linear"]
     seen = (Value(rows.features) @ weights["input"]).rectified()
-    edges = seen @ weights["edges"]
-    if "nodes" in weights:
-        edges = _after_messages(weights, rows, seen, edges)
-    return edges @ weights["output"] + weights["output_bias"]
+    if "nodes" not in weights:
+        return seen @ (weights["edges"] @ weights["output"]) + weights["output_bias"]
+    return _after_messages(weights, rows, seen) @ weights["output"] + weights["output_bias"]
 
 
 def predict(network: Network, rows: Rows) -> Real:

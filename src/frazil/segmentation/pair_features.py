@@ -7,7 +7,11 @@ import numpy as np
 from frazil.data import Real
 from frazil.segmentation.evidence import FIELD_SUMS, INSIDE, NUCLEIC, SIZE, SURFACE
 from frazil.segmentation.graph import Graph
-from frazil.segmentation.network import Rows, table_of
+from frazil.segmentation.network import Rows, stacked
+from frazil.segmentation.shapes import Shapes
+
+_LOOSENESS = slice(7, 9)
+"""Its place among a region's features."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,54 +27,40 @@ class Setting:
         return volumes * (self.count / volumes.sum()) if self.count else np.full(len(graph), -1.0)
 
 
-def shapes(moments: Real) -> tuple[Real, Real]:
-    """Centres (n, 3) and covariances (n, 3, 3), which count the spread within a voxel too."""
-    means = np.asfortranarray(moments) / moments[:, 3:, 3:]  # NumPy is fast only if its inner loops are long.
-    centres = means[:, :3, 3]
-    return centres, means[:, :3, :3] - centres[:, :, None] * centres[:, None] + np.eye(3) / 3
-
-
-def looseness(spreads: Real, angstroms3: Real) -> list[Real]:
-    """The squared radius of gyration, and the volume of the ellipsoid of inertia, against the true volume."""
-    (a, b, c), (_, d, e), (_, _, f) = spreads.transpose(1, 2, 0)
-    determinants = a * (d * f - e * e) - b * (b * f - c * e) + c * (b * e - c * d)
-    return [(a + d + f) / np.cbrt(angstroms3) ** 2, np.sqrt(np.abs(determinants)) / angstroms3]
-
-
-def _dot(first: Real, second: Real) -> Real:
-    return np.einsum("ni,ni->n", first, second)
+def _region_features(graph: Graph, shapes: Shapes) -> Real:
+    """(features, nodes)."""
+    (first, second, _), own, boundaries = graph.pairs, graph.regions.sums.T, graph.boundaries
+    size, rim = own[SIZE], boundaries.sums[:, SIZE] + 1e-6
+    with_mates = np.bincount(first, graph.contacts.sums[:, SIZE] * (first == second), len(graph)) / rim
+    return stacked(
+        *(np.log(size), own[INSIDE] / size, with_mates, np.log1p(own[SURFACE] / rim)),
+        *(own[FIELD_SUMS][[1, 3, 6]] / size, shapes.log_looseness(), own[NUCLEIC] / size),
+        *(graph.regions.peaks[:, 0], boundaries.peaks[:, 0]),
+    )
 
 
 def pair_features(graph: Graph, setting: Setting) -> Rows:
     """Region `a` is the smaller of the two. Sizes and their ratios are given as logarithms."""
-    first, second, turn = graph.pairs
-    own, contacts, boundaries = graph.regions.sums, graph.contacts, graph.boundaries
-    size, volume, area = own[:, SIZE], own[:, INSIDE], contacts.sums[:, SIZE]
-    swapped = size[first] > size[second]
+    (first, second, turn), turns, shapes = graph.pairs, graph.turns, Shapes.of(graph.moments)
+    size, sums = graph.regions.sums[:, SIZE], stacked(graph.contacts.sums.T)
+    swapped, area = size[first] > size[second], sums[SIZE]
     a, b = np.where(swapped, second, first), np.where(swapped, first, second)
-    moments_a = graph.moments[a]
-    moments_b = graph.turns.turned(graph.moments[b], np.where(swapped, graph.turns.inverse[turn], turn))
-    (centre_a, spread_a), (centre_b, spread_b), (centre, spread) = map(
-        shapes, (moments_a, moments_b, moments_a + moments_b)
-    )
-    step, both = centre_b - centre_a, size[a] + size[b]
-    apart2 = _dot(step, step) + 1e-6
-    loose = np.log(np.column_stack(looseness(shapes(graph.moments)[1], size)))
-    loose_union = np.log(np.column_stack(looseness(spread, both)))
+    small, large = shapes.take(a), shapes.take(b)
+    if len(turns) > 1:
+        large = large.turned(turns.rotations.take(np.where(swapped, turns.inverse[turn], turn), axis=2))
+    union, step = small.joined(large), large.centres - small.centres
+    apart2, out2 = (step**2).sum(axis=0) + 1e-6, (union.centres**2).sum(axis=0)
     radius2 = np.trace(graph.moments.sum(axis=0)[:3, :3]) / size.sum() + 1e-6
-    means, fields = contacts.sums[:, 1:] / area[:, None], own[:, FIELD_SUMS] / size[:, None]
-    rim = boundaries.sums[:, SIZE] + 1e-6
-    with_mates = np.bincount(first, area * (first == second), len(graph)) / rim
-    alone = [np.log(size), volume / size, with_mates, np.log1p(own[:, SURFACE] / rim), fields[:, [1, 3, 6]], loose]
-    regions = table_of([*alone, own[:, NUCLEIC] / size, graph.regions.peaks[:, 0], boundaries.peaks[:, 0]])
-    ratios = [size[a] / size[b], area, area / rim[a], area / rim[b], area / np.cbrt(size[a]) ** 2]
-    ratios += [apart2 / np.cbrt(both) ** 2]
-    ratios += [apart2**2 / _dot(step, np.einsum("nij,nj->ni", part, step)).clip(1e-12) for part in (spread_a, spread_b)]
-    columns = [
-        np.broadcast_to(setting.texture, (len(a), len(setting.texture))),
-        *(regions[a], regions[b], np.log(table_of(ratios)), a == b, means, contacts.peaks, loose_union),
-        loose_union - (loose[a] * size[a, None] + loose[b] * size[b, None]) / both[:, None],
-        _dot(step, centre) ** 2 / (apart2 * _dot(centre, centre) + 1e-6),
-        _dot(centre, centre) / radius2,
-    ]
-    return Rows(table_of(columns), np.array([a, b]), area)
+    regions, rim = _region_features(graph, shapes), graph.boundaries.sums[:, SIZE] + 1e-6
+    of_a, of_b, loose = regions.take(a, axis=1), regions.take(b, axis=1), union.log_looseness()
+    ratios = [small.angstroms3 / large.angstroms3, area, area / rim[a], area / rim[b]]
+    ratios += [area / small.angstroms3 ** (2 / 3), apart2 / union.angstroms3 ** (2 / 3)]
+    ratios += [apart2**2 / part.spread_along(step).clip(1e-12) for part in (small, large)]
+    features = stacked(
+        np.broadcast_to(setting.texture[:, None], (len(setting.texture), len(a))),
+        *(of_a, of_b, np.log(stacked(*ratios)), a == b, sums[1:] / area, graph.contacts.peaks.T, loose),
+        loose - (of_a[_LOOSENESS] * small.angstroms3 + of_b[_LOOSENESS] * large.angstroms3) / union.angstroms3,
+        (step * union.centres).sum(axis=0) ** 2 / (apart2 * out2 + 1e-6),
+        out2 / radius2,
+    )
+    return Rows(features.T, np.array([a, b]), area)
