@@ -8,6 +8,9 @@ from frazil.data import Real
 from frazil.segmentation.evidence import SAME_SUMMIT, SIZE
 from frazil.segmentation.graph import Graph, Grouping
 
+_SEGMENTS_PER_JOIN = 50
+"""Among many segments the last joins lie far apart, and need not wait for each other."""
+
 type Judge = Callable[[Graph], Real]
 """The log odds, for each contact, that its two regions belong together."""
 
@@ -30,13 +33,14 @@ def merge_rounds(
 ) -> Iterator[Grouping]:
     """`start`, and what each round makes of it, until `count` nodes are left or no join is likely enough.
 
-    A round joins at most the share `pace` of the surplus, in twos, so that a grown region is judged anew.
+    A round joins about the share `pace` of the surplus, in twos, so that a grown region is judged anew.
     """
     grouping, graph = start, graph.contracted(start)
     yield grouping
     while len(graph) > count and (graph.pairs[0] != graph.pairs[1]).any():
         log_odds = np.where(graph.pairs[0] != graph.pairs[1], judge(graph), -np.inf)
-        joins = max(int(pace * (len(graph) - count)), 1)
+        surplus = len(graph) - count
+        joins = min(max(int(pace * surplus), count // _SEGMENTS_PER_JOIN, 1), surplus)
         best = np.argsort(-log_odds, kind="stable")[: 2 * joins]
         best = best[log_odds[best] > lowest_log_odds]
         if not len(best):
