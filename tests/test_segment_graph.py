@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, special
 from scipy.spatial.transform import Rotation
 
 from frazil.data import Map
@@ -17,7 +17,9 @@ from frazil.segmentation.bonds import bonded
 from frazil.segmentation.euler import EulerTerms
 from frazil.segmentation.evidence import INSIDE, NUCLEIC, SIZE
 from frazil.segmentation.evolution import Breeder, Effort, evolve, scale_space_judge
-from frazil.segmentation.merging import merged
+from frazil.segmentation.graph import Graph, Grouping, Tally, Turns
+from frazil.segmentation.level import estimate_level
+from frazil.segmentation.merging import merge_rounds, merged
 from frazil.segmentation.pipeline import survey_map
 from frazil.segmentation.problem import Knowledge, problem_on
 from frazil.segmentation.sampling import turned_values
@@ -157,6 +159,40 @@ def test_a_contracted_graph_holds_what_the_voxels_do(problem, surveyed):
     centres = np.array(ndimage.center_of_mass(labels > 0, labels, np.arange(12) + 1))
     expected = np.einsum("gij,nj->ngi", surveyed.group.rotations, Shapes.of(small.moments).centres.T).reshape(-1, 3)
     np.testing.assert_allclose(2 * (centres - surveyed.group.centre_voxels(body)), expected, atol=1.0)
+
+
+def test_turned_and_joined_shapes_are_those_of_their_points(rng):
+    first, second = rng.normal(size=(2, 5, 300, 3)) * [3, 5, 9] + rng.normal(0, 30, (2, 5, 1, 3))
+    second, turns, steps = second[:, :100], Rotation.random(5, rng=rng).as_matrix(), rng.normal(size=(5, 3))
+    homogeneous = (np.dstack([points, np.ones(points.shape[:2])]) for points in (first, second))
+    small, large = (Shapes.of(points.mT @ points) for points in homogeneous)
+    union = small.joined(large.turned(turns.transpose(1, 2, 0)))
+    for row, points in enumerate(np.hstack([first, second @ turns.mT])):
+        spread = np.cov(points.T, bias=True) + np.eye(3) / 3
+        np.testing.assert_allclose(union.centres[:, row], points.mean(axis=0), atol=1e-4)
+        assert union.spread_along(steps.T)[row] == pytest.approx(steps[row] @ spread @ steps[row], rel=1e-4)
+        looseness = np.trace(spread) / 400 ** (2 / 3), np.sqrt(np.linalg.det(spread)) / 400
+        np.testing.assert_allclose(union.log_looseness()[:, row], np.log(looseness), atol=1e-3)
+
+
+def test_the_last_joins_among_many_segments_are_made_together_and_stop_at_the_count(rng):
+    pairs, nothing = np.array([np.arange(559), np.arange(1, 560), np.zeros(559, int)]), np.zeros((560, 0))
+    row = Graph(
+        Turns.of(np.eye(3)[None]), Tally(nothing, nothing), np.zeros((560, 4, 4)), pairs, Tally(*[nothing[1:]] * 2)
+    )
+    stages = merge_rounds(row, Grouping.apart(560), lambda graph: rng.random(graph.pairs.shape[1]), 500)
+    assert [stage.count for stage in stages] == [560, 545, 534, 524, 514, 504, 500]
+
+
+@pytest.mark.parametrize("pixel_angstroms", [0.7, 1.4, 3.5])
+def test_the_estimated_level_encloses_a_ball_or_the_mass_that_is_given(rng, pixel_angstroms):
+    z, y, x = np.meshgrid(*(np.arange(-side, side, pixel_angstroms) for side in (45, 50, 57)), indexing="ij")
+    radii = np.sqrt(z**2 + y**2 + x**2)
+    values = 3 + special.expit((30 - radii) / 1.5) + rng.normal(0, 0.003, radii.shape)
+    density = Map(values.astype(np.float32), pixel_angstroms)
+    for kilodaltons, angstroms3 in ((None, 4 / 3 * np.pi * 30**3), (70, 70 * 1210)):
+        enclosed = np.sum(values >= estimate_level(density, kilodaltons)) * pixel_angstroms**3
+        assert enclosed == pytest.approx(angstroms3, rel=0.05 if kilodaltons else 0.1)
 
 
 @pytest.mark.parametrize(("nucleic_angstroms3", "whole"), [(6e5, True), (2e5, False)])
