@@ -6,6 +6,7 @@ from scipy import linalg
 from scipy.spatial.transform import Rotation
 
 import frazil
+from frazil.compute.matrices import descending_eigenpairs
 from frazil.covariance import harmonics
 from frazil.covariance.band import nuisance_volumes
 from frazil.covariance.coordinates import Measurements
@@ -15,7 +16,7 @@ from frazil.covariance.mixture import find_states
 from frazil.covariance.moments import LOTS, Moments
 from frazil.covariance.multiplets import Multiplets, kind_sizes
 from frazil.covariance.rank import significant
-from frazil.covariance.solver import covariance_transform, descending_eigenpairs
+from frazil.covariance.solver import covariance_transform
 from frazil.covariance.turning import has_symmetry, symmetrised
 from frazil.imaging.backprojection import Backprojection
 from frazil.imaging.bundles import BundleSums, bundle_slices, bundled

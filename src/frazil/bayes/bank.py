@@ -11,6 +11,7 @@ import numpy as np
 
 from frazil.compute.device import empty, enlarged, put
 from frazil.compute.jit import portable, samples, tasks
+from frazil.compute.matrices import descending_eigenpairs
 from frazil.compute.threads import parallel_map, runs
 from frazil.data import Complex, Index, Real
 from frazil.imaging.observations import Observations
@@ -87,8 +88,7 @@ def _best_shifts(products: Real, shift_log_priors: Real, first: int, scores: Rea
 def _principal_axes(rows: Real) -> tuple[Real, Real]:
     """Energies and directions, the strongest first. Long rows are shortened by one round of subspace iteration."""
     if rows.shape[1] <= _MOST_COMPONENTS:
-        energies, axes = np.linalg.eigh(rows.T @ rows)
-        return energies[::-1], axes[:, ::-1]
+        return descending_eigenpairs(rows.T @ rows)
     basis = np.linalg.qr(rows.T @ (rows @ rows[:_MOST_COMPONENTS].T))[0]
     energies, turn = _principal_axes(rows @ basis)
     return energies, basis @ turn

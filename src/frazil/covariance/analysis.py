@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from frazil.compute.matrices import descending_eigenpairs
 from frazil.compute.progress import Remember
 from frazil.covariance.band import Band, mixed
 from frazil.covariance.candidates import MOST_CANDIDATES, find_candidates
@@ -17,7 +18,6 @@ from frazil.covariance.mean import Mean
 from frazil.covariance.mixture import States, find_states
 from frazil.covariance.multiplets import Basis, kind_sizes
 from frazil.covariance.rank import Validation
-from frazil.covariance.solver import descending_eigenpairs
 from frazil.covariance.turning import has_symmetry
 from frazil.data import Real
 from frazil.maps.fsc import crossing, last_useful_shell

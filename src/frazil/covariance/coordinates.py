@@ -8,11 +8,11 @@ from scipy import linalg
 
 from frazil.compute import ranks
 from frazil.compute.device import put, to_host
+from frazil.compute.matrices import semidefinite
 from frazil.compute.progress import stage
 from frazil.covariance.band import NUISANCES, Band
 from frazil.covariance.components import Components
 from frazil.covariance.dataset import Batch
-from frazil.covariance.solver import semidefinite
 from frazil.covariance.subspace import Subspace
 from frazil.data import Index, Real
 

@@ -14,13 +14,14 @@ from scipy.spatial.transform import Rotation
 
 from frazil.compute import ranks
 from frazil.compute.device import to_host
+from frazil.compute.matrices import descending_eigenpairs
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map
 from frazil.covariance import harmonics
 from frazil.covariance.band import Band
 from frazil.covariance.dataset import Batch, Dataset
 from frazil.covariance.even_views import EvenViews
-from frazil.covariance.solver import backproject, covariance_transform, descending_eigenpairs, solve
+from frazil.covariance.solver import backproject, covariance_transform, solve
 from frazil.covariance.subspace import Subspace, free_prior
 from frazil.data import Complex, Flags, Index, Real
 from frazil.imaging.plane import Plane, full_plane

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from frazil.compute.matrices import semidefinite
 from frazil.compute.progress import stage
 from frazil.compute.threads import parallel_map, runs
 from frazil.covariance.coordinates import Measurements
-from frazil.covariance.solver import semidefinite
 from frazil.data import Index, Real
 
 _MOST_FITTED = 2**14

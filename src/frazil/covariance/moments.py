@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import sparse
 
+from frazil.compute.matrices import descending_eigenpairs, semidefinite
 from frazil.covariance.band import NUISANCES
-from frazil.covariance.solver import descending_eigenpairs, semidefinite
 from frazil.data import Index, Real
 
 LOTS = 47  # A prime, so that lots do not follow the half sets.

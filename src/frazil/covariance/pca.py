@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from frazil.covariance.solver import Operator, covariance_transform, descending_eigenpairs, solve
+from frazil.compute.matrices import descending_eigenpairs
+from frazil.covariance.solver import Operator, covariance_transform, solve
 from frazil.data import InputError, Real
 
 _TOLERANCE, _MOST_STEPS = 1e-10, 2000

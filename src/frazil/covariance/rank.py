@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from frazil.compute.matrices import descending_eigenpairs, semidefinite
 from frazil.compute.progress import stage
 from frazil.covariance.band import NOISE_MODEL_ERROR, NUISANCES, Band, mixed
 from frazil.covariance.dataset import Dataset
 from frazil.covariance.moments import LOTS, nuisances_alone
 from frazil.covariance.multiplets import Basis, Multiplets
-from frazil.covariance.solver import descending_eigenpairs, semidefinite
 from frazil.covariance.subspace import Subspace, free_prior
 from frazil.covariance.sweeps import sweep
 from frazil.data import Flags, Index, Poses, Real

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from frazil.data import Real
@@ -38,15 +37,3 @@ def solve(
     flat = target.astype(float).ravel()
     solution, unfinished = cg(regularised, flat, rtol=tolerance, maxiter=most_steps, M=on_vectors(preconditioner))
     return solution.reshape(target.shape), not unfinished
-
-
-def descending_eigenpairs(matrix: Real) -> tuple[Real, Real]:
-    """The eigenvalues of a symmetric matrix from the greatest down, and the eigenvectors as columns."""
-    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
-    return values[::-1], vectors[:, ::-1]
-
-
-def semidefinite(matrices: Real, floor: float = 0.0) -> Real:
-    """The nearest symmetric matrices, (..., n, n), with no eigenvalue below `floor`."""
-    values, vectors = np.linalg.eigh((matrices + matrices.mT) / 2)
-    return vectors * np.maximum(values, floor)[..., None, :] @ vectors.mT
