@@ -12,6 +12,8 @@ from frazil.segmentation.body import gaussian_matrix, level_enclosing
 ANGSTROMS3_PER_KILODALTON = 1210.0
 _ENVELOPE_BLUR_ANGSTROMS, _ENVELOPE_SHARE = 3.0, 0.5
 _NOISE_DEVIATIONS = 3.0
+_BINNED_SIDE, _BIN_ANGSTROMS = 100, (3.0, 5.0)
+"""Only a large map gets the wider bins: a small molecule would fill too few of them."""
 
 
 def _binned(values: Real, step: int) -> Real:
@@ -28,7 +30,8 @@ def estimate_level(density: Map, kilodaltons: float | None = None) -> float:
     Without a mass, the volume is that of the blurred map above half of its typical density.
     """
     values, pixel = density.values, density.pixel_angstroms
-    step = int(np.clip(_ENVELOPE_BLUR_ANGSTROMS / pixel, 1, min(values.shape)))
+    bin_angstroms = np.clip(pixel * np.cbrt(values.size) / _BINNED_SIDE, *_BIN_ANGSTROMS)
+    step = int(np.clip(bin_angstroms / pixel, 1, min(values.shape)))
     binned = _binned(values, step)
     # Binning has done a part of the blur.
     deviation = np.sqrt((_ENVELOPE_BLUR_ANGSTROMS / pixel) ** 2 - (step**2 - 1) / 12) / step
@@ -37,11 +40,11 @@ def estimate_level(density: Map, kilodaltons: float | None = None) -> float:
     above = np.maximum(blurred - np.median(blurred), 0).astype(float)
     typical = (above**3).sum() / max((above**2).sum(), 1e-300)
     molecule = above > _ENVELOPE_SHARE * typical
-    voxels = kilodaltons * ANGSTROMS3_PER_KILODALTON / (step * pixel) ** 3 if kilodaltons else molecule.sum()
+    voxels = kilodaltons * ANGSTROMS3_PER_KILODALTON / pixel**3 if kilodaltons else molecule.sum() * step**3
     sample = values[tuple(slice(step // 2, size * step, step) for size in binned.shape)]
     solvent, floor = sample[~ndimage.maximum_filter(molecule, 5)], np.median(sample)
     if solvent.size:
         floor = np.median(solvent) + _NOISE_DEVIATIONS * 1.48 * np.median(np.abs(solvent - np.median(solvent)))
     # In a very noisy map, keep half of the molecule all the same. In a masked one, stay above the flat solvent.
-    level = np.clip(floor, level_enclosing(sample, voxels), level_enclosing(sample, voxels / 2))
+    level = np.clip(floor, level_enclosing(values, voxels), level_enclosing(values, voxels / 2))
     return float(values.min(where=values > min(level, np.nextafter(values.max(), -np.inf)), initial=values.max()))
