@@ -166,7 +166,7 @@ def test_turned_and_joined_shapes_are_those_of_their_points(rng):
     second, turns, steps = second[:, :100], Rotation.random(5, rng=rng).as_matrix(), rng.normal(size=(5, 3))
     homogeneous = (np.dstack([points, np.ones(points.shape[:2])]) for points in (first, second))
     small, large = (Shapes.of(points.mT @ points) for points in homogeneous)
-    union = small.joined(large.turned(turns.transpose(1, 2, 0)))
+    union = small.joined(large.turned(turns, np.arange(5)))
     for row, points in enumerate(np.hstack([first, second @ turns.mT])):
         spread = np.cov(points.T, bias=True) + np.eye(3) / 3
         np.testing.assert_allclose(union.centres[:, row], points.mean(axis=0), atol=1e-4)

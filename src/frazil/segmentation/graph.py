@@ -32,11 +32,6 @@ class Turns:
     def __len__(self) -> int:
         return len(self.inverse)
 
-    @cached_property
-    def rotations(self) -> Real:
-        """(3, 3, order)."""
-        return self.matrices[:, :3, :3].transpose(1, 2, 0).astype(np.float32, "C")
-
     def pairs(self, first: Index, second: Index) -> Index:
         """Pairs of flat region numbers as columns (i, j, g), turned so that the first region is (i, 0)."""
         order = len(self)

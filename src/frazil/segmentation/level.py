@@ -42,9 +42,11 @@ def estimate_level(density: Map, kilodaltons: float | None = None) -> float:
     molecule = above > _ENVELOPE_SHARE * typical
     voxels = kilodaltons * ANGSTROMS3_PER_KILODALTON / pixel**3 if kilodaltons else molecule.sum() * step**3
     sample = values[tuple(slice(step // 2, size * step, step) for size in binned.shape)]
-    solvent, floor = sample[~ndimage.maximum_filter(molecule, 5)], np.median(sample)
+    solvent = sample[~ndimage.maximum_filter(molecule, 5)]
+    floor = np.median(solvent if solvent.size else sample)
     if solvent.size:
-        floor = np.median(solvent) + _NOISE_DEVIATIONS * 1.48 * np.median(np.abs(solvent - np.median(solvent)))
+        floor += _NOISE_DEVIATIONS * 1.48 * np.median(np.abs(solvent - floor))
     # In a very noisy map, keep half of the molecule all the same. In a masked one, stay above the flat solvent.
-    level = np.clip(floor, level_enclosing(values, voxels), level_enclosing(values, voxels / 2))
-    return float(values.min(where=values > min(level, np.nextafter(values.max(), -np.inf)), initial=values.max()))
+    lowest, top = level_enclosing(values, voxels), values.max()
+    level = np.clip(floor, lowest, level_enclosing(values[values >= lowest], voxels / 2))
+    return float(values.min(where=values > min(level, np.nextafter(top, -np.inf)), initial=top))

@@ -28,8 +28,9 @@ class Shapes:
     def take(self, rows: Index) -> Shapes:
         return Shapes(*(array.take(rows, axis=-1) for array in vars(self).values()))
 
-    def turned(self, rotations: Real) -> Shapes:
-        """Each by its own of (3, 3, n)."""
+    def turned(self, members: Real, turns: Index) -> Shapes:
+        """Each by its own among a group's (order, 3, 3) members."""
+        rotations = members.transpose(1, 2, 0).astype(np.float32).take(turns, axis=2)
         spreads = np.einsum("ikn,lkn->iln", np.einsum("ijn,jkn->ikn", rotations, self.spreads), rotations)
         return Shapes(self.angstroms3, np.einsum("ijn,jn->in", rotations, self.centres), spreads)
 
